@@ -13,6 +13,8 @@ from sup.protocol.sbatch import Option, options_in
 _HEAD = 256 * 1024
 _WORDS_LOOKED_AT = 32
 _SHELL = re.compile(r"(ba|da|k|z|t?c)?sh")
+_SHELL_AS_INTERPRETER = re.compile(rf"#! *\S*/(env +(-S +)?)?{_SHELL.pattern}\s")
+_RUN_PROGRAMS = ("env", "exec", "time")
 _RUNS_NEXT_WORD = re.compile(rf"{_SHELL.pattern}|python[\d.]*|perl|Rscript|julia|env|exec|time|source|\.")
 _OPTION_OR_ASSIGNMENT = re.compile(r"[-+].*|\w+=.*|pipefail", re.DOTALL)
 _SCRIPT_NAME = re.compile(r"\S*\.(sbatch|slurm)|\S*\$\S*\.sh")
@@ -41,6 +43,10 @@ class Script(NamedTuple):
                 break
             lines.append(line)
         return lines
+
+    @property
+    def is_whole(self) -> bool:
+        return len(os.fsencode(self.text)) < _HEAD
 
     @property
     def has_options(self) -> bool:
@@ -86,14 +92,42 @@ def script_of(command: Sequence[str], directory: str, path: str | None) -> Scrip
     return None
 
 
-def check_can_run(script: Script, command: Sequence[str]) -> None:
-    """Refuses a script that would fail as soon as its turn in the queue has come."""
+def _runner_of(script: Script, command: Sequence[str]) -> str:
     words = first_words(command)
     runners = [
         word for word in words[: words.index(script.name)] if not _OPTION_OR_ASSIGNMENT.fullmatch(word)
     ]
-    runner, name = os.path.basename(runners[-1]) if runners else "exec", shlex.quote(script.name)
-    is_program = runner in ("env", "exec", "time")
+    return os.path.basename(runners[-1]) if runners else "exec"
+
+
+def is_for_shell(script: Script, command: Sequence[str]) -> bool:
+    if (runner := _runner_of(script, command)) in _RUN_PROGRAMS:
+        return bool(_SHELL_AS_INTERPRETER.match(script.text))
+    return bool(_SHELL.fullmatch(runner))
+
+
+def with_script_at(command: Sequence[str], name: str, path: str) -> list[str] | None:
+    """Gives the command with this path for the script that it begins with, or None if its word is not plain."""
+    if name not in (words := first_words(command)):
+        return None
+    at = len(_words_of(command)) - len(words) + words.index(name)
+    if not _is_line(command):
+        return [*command[:at], path, *command[at + 1 :]]
+    line, spelling = command[2], re.escape(name)
+    for found in re.finditer(rf"""(?<![^\s;&])(["']?){spelling}\1(?![^\s;&|<>])""", line):
+        if _words_of([*command[:2], line[: found.start()]]) == _words_of(command)[:at]:
+            return [
+                *command[:2],
+                line[: found.start()] + shlex.quote(path) + line[found.end() :],
+                *command[3:],
+            ]
+    return None
+
+
+def check_can_run(script: Script, command: Sequence[str]) -> None:
+    """Refuses a script that would fail as soon as its turn in the queue has come."""
+    runner, name = _runner_of(script, command), shlex.quote(script.name)
+    is_program = runner in _RUN_PROGRAMS
     if is_program and "/" in script.name and not script.is_executable:
         raise invalid(
             f"{script.name} is not executable; run `chmod +x {name}`, or put its interpreter before it"
@@ -144,11 +178,15 @@ def _path_of(name: str, directory: str) -> str:
     return os.path.join(directory, os.path.expanduser(name)) if "\0" not in name else ""
 
 
+def _is_line(command: Sequence[str]) -> bool:
+    return len(command) >= 3 and bool(
+        _SHELL.fullmatch(os.path.basename(command[0])) and re.fullmatch(r"-\w*c", command[1])
+    )
+
+
 def _words_of(command: Sequence[str]) -> list[str]:
     """Gives the first words of an argv, or of the line that it has for a shell."""
-    if len(command) < 3 or not (
-        _SHELL.fullmatch(os.path.basename(command[0])) and re.fullmatch(r"-\w*c", command[1])
-    ):
+    if not _is_line(command):
         return list(command[:_WORDS_LOOKED_AT])
     lexer, words = shlex.shlex(command[2][:_HEAD], posix=True, punctuation_chars=True), list[str]()
     lexer.whitespace_split = True
@@ -169,6 +207,6 @@ def _read(name: str, directory: str) -> Script | None:
         with open(path, "rb") as file:
             # A command's other words may be many large files of data.
             head = file.read(_HEAD) if file.peek().lstrip().startswith(b"#") else b""
-            return Script(name, head.decode(errors="surrogateescape"), os.access(path, os.X_OK))
+            return Script(name, os.fsdecode(head), os.access(path, os.X_OK))
     except OSError as error:
         raise invalid(f"cannot look for #SBATCH lines in {name}: {error.strerror}") from error

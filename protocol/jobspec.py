@@ -142,6 +142,15 @@ class Setup:
     checkout: str | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class KeptScript:
+    """Holds a job script as it was at submission. One that must run from its own place has no text here."""
+
+    name: str
+    digest: str
+    text: str | None
+
+
 @dataclass(frozen=True)
 class NewGroup:
     """Says how another host makes the group of a batch. Without a limit, it has a slot for each core there."""
@@ -268,6 +277,7 @@ class JobSpec(Sparse):
     host_setup: str | None = None
     default_sbatch: list[str] = field(default_factory=list)
     array: str | None = None  # Its batch was made from this value of Slurm's `--array`.
+    script: KeptScript | None = None
     new_group: NewGroup | None = None
     notices: list[str] = field(default_factory=list)  # Its host has left these for the user.
     role: Role | None = None

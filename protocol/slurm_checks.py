@@ -14,6 +14,7 @@ from sup.protocol.job_script import (
     unseen_scripts,
 )
 from sup.protocol.jobspec import JobSpec
+from sup.protocol.kept_script import script_to_keep
 from sup.protocol.sbatch import Option
 from sup.protocol.slurm_request import request_of
 
@@ -21,7 +22,7 @@ from sup.protocol.slurm_request import request_of
 def with_request_checked(
     spec: JobSpec, environment: Mapping[str, str], is_batch: bool = False, is_first: bool = True
 ) -> JobSpec:
-    """Each attempt reads the script again, so one that is not there yet is no fault."""
+    """Also keeps the job script. One that is not there yet is no fault, and each attempt then reads it."""
     if not spec.is_for_slurm:
         return spec
     variables, command = {**environment, **spec.env}, [] if spec.agent else spec.command
@@ -53,6 +54,7 @@ def with_request_checked(
     if submitting and spec.snapshot:
         remedy = "add --wait there, or replace a script's call of itself with --restart on-limit"
         raise invalid(f"{submitting}, and whose directory it may delete; {remedy}")
+    spec = replace(spec, script=script_to_keep(replace(spec, script=None), variables))
     if not is_first:
         return spec
     notices = [

@@ -62,6 +62,22 @@ def test_a_scripts_lines_count_below_the_variables_and_the_options(user, slurm):
     assert refusal.returncode and "late.sh: use --after" in refusal.stderr and len(slurm.calls("sbatch")) == 1
 
 
+@pytest.mark.slow
+def test_a_script_runs_as_it_was_submitted_until_a_restart(user, slurm):
+    for name, line in (("one", "echo 1"), ("two", "echo 2"), ("placed", "dirname $0")):
+        write(user.home, "job.sh", f"\n#SBATCH --hold\n{line}\n")
+        user.run("-n", name, "./job.sh")
+    write(user.home, "job.sh", "\n#SBATCH -N1\necho 3\n")
+    for name in ("one", "two", "placed"):
+        slurm.ask("scontrol", "release", user.detailed(name, "JobHeldUser")["job_id"])
+    assert [user.cli("output", "-f", name).stdout for name in ("one", "two")] == ["1\n", "2\n"]
+    assert (task := user.wait("placed"))["reason"] == "start_failed" and "has changed" in task["detail"]
+    assert "has changed" in user.cli("restart", "placed").stderr
+    user.cli("rerun", "one")
+    for name in ("one", "placed"):
+        assert user.wait(name)["status"] == "completed" and user.cli("output", name).stdout == "3\n"
+
+
 def test_an_array_is_a_batch_made_from_the_callers_copy(on_laptop, slurm):
     user = on_laptop
     write(user.home, "array.sh", ARRAY)

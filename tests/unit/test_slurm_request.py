@@ -1,6 +1,7 @@
 """Finding a job's script, reading its lines, and laying them below the variables and the options."""
 
 import signal
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from sup.protocol.errors import SupError
 from sup.protocol.job_script import Script, check_can_run, script_of, scripts_named_in
 from sup.protocol.jobspec import JobSpec
+from sup.protocol.kept_script import with_script_copied
 from sup.protocol.sbatch import Option
 from sup.protocol.slurm_checks import with_request_checked
 from sup.protocol.slurm_request import SlurmRequest, request_of
@@ -191,3 +193,37 @@ def test_an_array_that_would_not_count_is_refused(tmp_path):
         with_request_checked(job, {})
     for line in ("sbatch --wait ./job", "cp ./job log; true"):
         assert with_request_checked(replace(job, command=["bash", "-c", line]), {}).notices
+
+
+def submitted_and_edited(folder, command, text, **options):
+    (folder / "task").mkdir()
+    (script := folder / "job").write_text(text)
+    script.chmod(0o700)
+    spec = with_request_checked(JobSpec(command=command, cwd=str(folder), sbatch=[], **options), {})
+    assert with_script_copied(spec, {}, str(folder / "task"))
+    script.write_text(f"{text}echo edited\n")
+    return with_script_copied(spec, {}, str(folder / "task")).command
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["./job", "job"], ["sh", "-e", "job", "job"], ["sh", "-c", "cd . && A='; job ' sh 'job' job|cat"]],
+)
+def test_a_job_script_runs_as_it_was_submitted(tmp_path, command):
+    command = submitted_and_edited(tmp_path, command, "#!/usr/bin/env sh\n#SBATCH -N1\necho $1\n")
+    assert subprocess.check_output(command, cwd=tmp_path) == b"job\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "line", "after"),
+    [
+        (["./job"], "cd $(dirname $0)", []),
+        (["python3", "job"], "import sibling", []),
+        (["./job"], "true", ["task_1"]),
+        (["sh", "-c", "./j'o'b"], "true", []),
+    ],
+)
+def test_an_edited_script_for_which_no_copy_can_stand_in_does_not_start(tmp_path, command, line, after):
+    with pytest.raises(SupError, match="has changed since"):
+        submitted_and_edited(tmp_path, command, f"#!/bin/sh\n#SBATCH -N1\n{line}\n", after=after)
+    assert "edited" in (tmp_path / "job").read_text()

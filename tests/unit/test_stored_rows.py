@@ -13,7 +13,7 @@ from model_rows import PHASES, agent, make_row
 
 from sup.protocol import codec
 from sup.protocol.definition import AgentDefinition
-from sup.protocol.jobspec import JobSpec, TerminalSize, ToolServer
+from sup.protocol.jobspec import JobSpec, KeptScript, TerminalSize, ToolServer
 from sup.protocol.messages import orders
 from sup.protocol.task import Activity
 from sup.protocol.why import Cause, Why
@@ -43,6 +43,7 @@ HELD = replace(PHASES["queued"], is_moved=True, is_timed=True)
 NEVER_RAN = replace(PHASES["ended"], awaits=(3,), is_attempt_unused=True)
 # No field has its default, so that one which the mapping forgets comes back changed.
 STATE = {
+    "script": KeptScript(name="./job", digest="0", text="#!/bin/sh"),
     "attempt": 2,
     "stop": StopWish("task_9", 1.5),
     "orders": (orders.Prompt("p", "caf\udce9", [{"type": "image"}], True, "the user"), orders.Pause("q")),

@@ -9,7 +9,9 @@ import sys
 import time
 from dataclasses import replace
 
+from sup.protocol.errors import SupError
 from sup.protocol.files import Directory
+from sup.protocol.kept_script import with_script_copied
 from sup.protocol.messages.orders import Start
 from sup.protocol.messages.reports import REQUEUED_LINE
 from sup.protocol.taskfiles import Mailbox
@@ -42,10 +44,14 @@ def main() -> None:
     if order.attempt > 1:
         # Each attempt is a new job, and programs tell by this that they have a checkpoint to go on from.
         environment["SLURM_RESTART_COUNT"] = str(order.attempt - 1)
-    order = replace(order, environment=environment)
+    order, refusal = replace(order, environment=environment), None
+    try:
+        order = replace(order, spec=with_script_copied(order.spec, environment, directory))
+    except (OSError, SupError) as error:
+        refusal = error.message if isinstance(error, SupError) else f"cannot copy the job script: {error}"
     linux.name_process("sup-worker")
     loop = Loop(watches_terminals=True)
-    SlurmWorker(loop, order, float(kill_wait)).start()
+    SlurmWorker(loop, order, float(kill_wait)).start(refusal)
     loop.run()
 
 

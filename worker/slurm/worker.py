@@ -183,8 +183,11 @@ class SlurmWorker:
         signal.signal(signal.SIGCONT, self._note_signal)
         signal.signal(signal.SIGTERM, self._note_signal)
 
-    def start(self) -> None:
-        self._attempt.start()
+    def start(self, refusal: str | None) -> None:
+        if refusal:
+            self._attempt.refuse(refusal)
+        else:
+            self._attempt.start()
 
     def send(self, message: reports.WorkerMessage) -> None:
         """Takes what the attempt has to tell the supervisor."""

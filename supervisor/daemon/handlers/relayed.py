@@ -62,7 +62,7 @@ def read_news(call: Call, request: ReadNews) -> NewsBatch:
             replace(row.task, pid=None, worker_pid=None),
             details_of(row),
             row.origin.token,
-            row.spec if row.number in new or row.number in request.numbers else None,
+            replace(row.spec, script=None) if row.number in new or row.number in request.numbers else None,
         )
         for row in rows
     ]

@@ -38,7 +38,8 @@ _FEW_RESTARTS = 10
 
 def current_spec(row: Row) -> JobSpec:
     """Gives the spec with what has changed since the start, such as the name and the permissions."""
-    spec, state = row.spec, row.state
+    state = row.state
+    spec = replace(row.spec, script=state.script) if state.script else row.spec
     agent = spec.agent
     if agent and state.conversation:
         agent = replace(agent, permissions=state.conversation.permissions)

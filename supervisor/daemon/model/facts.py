@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sup.protocol.budget import Use
 from sup.protocol.checks import Tally
 from sup.protocol.events import Change, Notification
-from sup.protocol.jobspec import TerminalSize
+from sup.protocol.jobspec import KeptScript, TerminalSize
 from sup.protocol.messages.orders import Order
 from sup.protocol.messages.queries import TaskDetails
 from sup.protocol.messages.reports import Answer, Ending, ProcessId, Report
@@ -262,6 +262,13 @@ class Restarted(Fact):
 
     awaits: tuple[int, ...]
     max_running: int
+
+
+@dataclass(frozen=True)
+class ScriptChanged(Fact):
+    """The task's next attempts are to run this version of its job script."""
+
+    script: KeptScript
 
 
 @dataclass(frozen=True)

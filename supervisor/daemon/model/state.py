@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from sup.protocol.budget import Spending, Use
 from sup.protocol.checks import Tally
 from sup.protocol.codec import Sparse
-from sup.protocol.jobspec import TerminalSize
+from sup.protocol.jobspec import KeptScript, TerminalSize
 from sup.protocol.messages.orders import Order
 from sup.protocol.messages.queries import TaskDetails
 from sup.protocol.messages.reports import Ending, ProcessId
@@ -271,6 +271,7 @@ class State(Sparse):
     is_crash_loop_told: bool = False
     conversation: Conversation | None = None
     job: SlurmJob | None = None
+    script: KeptScript | None = None  # A restart has found the job script changed. This overrules the spec.
     gpus: tuple[str, ...] = ()  # It holds these for as long as the attempt has processes.
     is_set_up: bool = False
     is_sandboxed: bool = False  # Its worker says so, since its worktree may have been sandboxed meanwhile.

@@ -117,6 +117,8 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
         case Queued() as queued, facts.SetupBegun(number):
             step.enter(replace(queued, awaits=(number,)))
             step.effects.append(effects.Enqueue())
+        case _, facts.ScriptChanged(script):
+            step.state.script = script
         case _, facts.SetUp():
             step.state.is_set_up = True
         case Queued() as queued, facts.HoldLifted():

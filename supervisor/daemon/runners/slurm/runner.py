@@ -9,7 +9,7 @@ from functools import partial
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import Home
-from sup.protocol.job_script import script_of
+from sup.protocol.kept_script import script_to_run
 from sup.protocol.messages.orders import Start
 from sup.protocol.messages.reports import Ending
 from sup.protocol.slurm_request import request_of
@@ -141,10 +141,7 @@ class SlurmRunner(Runner):
         open(self._home.slurm_mark, "a").close()
         start = start_notice(self._home, self._table, row, may_report_late=False)
         spec, environment = start.spec, start.environment
-        script = (
-            None if spec.agent else script_of(spec.command, spec.working_directory, environment.get("PATH"))
-        )
-        options = request_of(spec, script, environment).words_for(spec)
+        options = request_of(spec, script_to_run(spec, environment), environment).words_for(spec)
         # Slurm decides which of the limits of `sbatch` the job gets.
         files.prepare(start := replace(start, spec=replace(spec, sbatch=options, limits={}, hard_limits={})))
         return start

@@ -6,6 +6,7 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.gpus import VISIBLE_VARIABLE
 from sup.protocol.job_checks import check_group
 from sup.protocol.jobspec import Batch, JobSpec, NewGroup, checked
+from sup.protocol.kept_script import script_to_keep
 from sup.protocol.messages.submit import BatchQueued, ListBatch, SubmitBatch
 from sup.protocol.slurm_checks import with_request_checked
 from sup.protocol.task import Task
@@ -147,6 +148,11 @@ class _Submission:
         template, environment = self._completed_for(line, index + 1)
         try:
             job = checked(template.job_for(line, index + 1, places[index] if places else None))
+            if job.is_for_slurm:
+                # The values may name another script, or another directory.
+                job = replace(
+                    job, script=script_to_keep(replace(job, script=None), self._request.environment | job.env)
+                )
             if job.agent:
                 checked(job.agent)
             if job.name and (other := self._lines_by_name.setdefault(job.name, line)) is not line:

@@ -6,6 +6,7 @@ from itertools import chain
 
 from sup.protocol.errors import TASK, Code, Fault, SupError
 from sup.protocol.job_checks import check_environment
+from sup.protocol.kept_script import script_to_keep
 from sup.protocol.messages.control import Restart, RestartResult
 from sup.protocol.task import Reason, Status, task_id, task_number
 from sup.protocol.text import sample
@@ -20,6 +21,7 @@ from sup.supervisor.daemon.handlers.gpus import check_gpus_still_allowed
 from sup.supervisor.daemon.handlers.routing import ask, by_host, far_ids, handles, no_longer_there
 from sup.supervisor.daemon.handlers.submit import until_started, with_place
 from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.model.attempts import current_spec
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Ended, Queued, StopPlan
 from sup.supervisor.daemon.model.waits import failure_of
@@ -178,6 +180,7 @@ def _restart_all(
                 running = (
                     each for each in map(call.table.get, dependents.get(row, ())) if each and each.holds_slot
                 )
+                _take_edited_script(call, row)
                 _restart(call, row, _awaits(call, row, possible), tuple(each.number for each in running))
                 restarted.append(row)
                 call.table.replays.note_progress(call.id, row.number)
@@ -203,6 +206,15 @@ def _restart_all(
     yield from in_slices(restart_one, dict.fromkeys([*ahead, *first, *possible]))
     restarted.sort(key=lambda row: row.number)
     return restarted
+
+
+def _take_edited_script(call: Call, row: Row) -> None:
+    if row.spec.script:
+        script = script_to_keep(spec := current_spec(row), call.table.environment_of(row))
+        if script and script != spec.script:
+            call.table.apply(row, facts.ScriptChanged(script))
+            notice = f"{script.name} has changed, and the restart runs it as it is now"
+            call.notices += [] if notice in call.notices else [notice]
 
 
 def _check_allowed(call: Call, row: Row) -> None:

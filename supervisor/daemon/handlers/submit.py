@@ -7,6 +7,7 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.gpus import variables_for
 from sup.protocol.job_checks import check_environment
 from sup.protocol.jobspec import JobSpec, checked
+from sup.protocol.kept_script import script_to_keep
 from sup.protocol.messages.control import Restart
 from sup.protocol.messages.submit import Rerun, Submit, Submitted
 from sup.protocol.slurm_checks import with_request_checked
@@ -53,7 +54,9 @@ def rerun(call: Call, request: Rerun) -> Waiting[Submitted]:
         spec, variables = _copy_of(call, old)
         if request.synced:
             spec = replace(request.synced.applied_to(spec), needs_fresh_worktree=False)
-        spec = with_host_settings(call, spec, request.host_settings)
+        spec = replace(
+            with_host_settings(call, spec, request.host_settings), script=script_to_keep(spec, variables)
+        )
         row = admit(call, with_input(spec, request.input), variables, call.table.get(old.state.parent))
         if call.is_person:
             budgets.renew(call.table, call.scheduler.running_rows, row)

@@ -163,6 +163,10 @@ def unseen_scripts(command: Sequence[str], directory: str) -> list[str]:
     return [word for word in likely if not _read(word, directory)]
 
 
+def line_of(command: Sequence[str]) -> Script | None:
+    return Script("the command", command[2][:_HEAD]) if _is_line(command) else None
+
+
 def first_words(command: Sequence[str]) -> list[str]:
     return _after_cd(_words_of(command), "")[0]
 

@@ -8,6 +8,7 @@ from sup.protocol.job_checks import invalid
 from sup.protocol.job_script import (
     check_can_run,
     first_words,
+    line_of,
     runs,
     script_of,
     scripts_named_in,
@@ -48,12 +49,13 @@ def with_request_checked(
     ):
         remedy = "begin with it, and put what comes before into the script or the host's `setup`"
         raise invalid(f"{other.name} has --array, which counts only if the command begins with it; {remedy}")
-    submitting = (
-        script and script.submits_jobs and f"{script.name} runs `sbatch`, whose job sup does not follow"
-    )
-    if submitting and spec.snapshot:
-        remedy = "add --wait there, or replace a script's call of itself with --restart on-limit"
-        raise invalid(f"{submitting}, and whose directory it may delete; {remedy}")
+    for each in (script, line_of(command)):
+        if each and each.submits_jobs:
+            raise invalid(
+                f"{each.name} runs `sbatch`, and would count as completed before that job has run; add --wait "
+                "there, replace a script's call of itself with --restart on-limit, or write `command sbatch` "
+                "if the task does not need that job"
+            )
     spec = replace(spec, script=script_to_keep(replace(spec, script=None), variables))
     if not is_first:
         return spec
@@ -63,7 +65,6 @@ def with_request_checked(
         else f"the #SBATCH lines of {other.name} do not count, since the command does not begin with it"
         for other in others
     ]
-    notices += [f"{submitting}; with --wait there, the task lasts as long as that job"] if submitting else []
     if not (script or spec.after or spec.setup):
         notices += [
             f"sup does not find {name}, so no #SBATCH line of it counts"

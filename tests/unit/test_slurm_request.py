@@ -124,7 +124,11 @@ def test_a_script_is_found_after_a_cd_and_outranks_the_settings_counts(tmp_path)
     assert "does not find $WORK/job.sh" in with_request_checked(unseen, {}).notices[0]
 
 
-def test_a_job_that_only_submits_another_is_refused():
+def test_a_job_that_only_submits_another_is_refused(tmp_path):
+    (tmp_path / "job").write_text("#!/bin/sh\nsbatch next\n")
+    for command in (["sh", "job"], ["sh", "-c", "make && sbatch next"]):
+        with pytest.raises(SupError, match="add --wait"):
+            with_request_checked(JobSpec(command=command, cwd=str(tmp_path), sbatch=[]), {})
     with pytest.raises(SupError, match="only the `sbatch`"):
         with_request_checked(JobSpec(command=["sbatch", "job.sh"], cwd="/", sbatch=[]), {})
 
@@ -173,6 +177,7 @@ def test_a_script_that_would_fail_on_the_node_is_refused_at_once(command, text, 
     ("line", "submits"),
     [
         ("sbatch $0", True),
+        ("true && command sbatch tidy.sh", False),
         ("trap 'sbatch $0' USR1", True),
         ("if [ $# = 0 ]; then :; else /usr/bin/sbatch $0; fi", True),
         ('echo "usage (sbatch job.sh N)"', False),

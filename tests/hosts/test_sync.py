@@ -70,7 +70,8 @@ def test_a_batch_shares_one_directory_and_a_restart_keeps_it(sup, project):
 @pytest.mark.slow
 def test_a_task_that_was_removed_while_its_host_was_comes_back_with_its_snapshot(sup, project):
     task = run(sup, "echo made > model")
-    sup.client.remove_host("box")
+    said = sup.cli("host", "remove", "box").stdout
+    assert task.id in said and "rm -rf" not in said
     sup.client.remove(task)
     sup.client.add_host("box")
     (back,) = until(lambda: [each for each in sup.client.tasks() if each.status == "completed"])

@@ -96,18 +96,20 @@ def remove(
     """
     connection = Connection()
     entries = [entry for entry in hosts.hosts(connection) if entry["name"] == name]
-    with_files = (
-        [task.id for task in queries.tasks(connection, on=name) if task.worktree_path] if entries else []
-    )
+    tasks = queries.tasks(connection, on=name) if entries else []
+    with_files = [task.id for task in tasks if task.snapshot or task.worktree_path]
     lost = hosts.remove_host(connection, name, force=force)
     say(f"{name} removed.")
-    for entry in entries:
+    if with_files:
+        say(f"sup's supervisor and files there stay, with the results of {sample(with_files, 'task')}.")
+        say(
+            "To delete them, add the host again, fetch or merge the results, `sup rm` the tasks, and remove it."
+        )
+    elif entries:
+        [entry] = entries
         route = Route.to(name, entry["destination"], entry["home"])
         say("sup's supervisor and files there stay. These two commands end its tasks, and delete all of it:")
         say(f"  {route.advice(['sup', 'daemon', 'stop', '--kill'])}")
         say(f"  {route.advice(['rm', '-rf', os.path.dirname(entry['home'])])}")
-    if with_files:
-        remedy = "to fetch or merge those first, add the host again"
-        complain(f"that would delete the results and the work of {sample(with_files, 'task')}; {remedy}")
     if lost:
         complain(f"{counted(len(lost), 'task')} now count as lost, and may still run on {name}")

@@ -10,11 +10,12 @@ from sup.protocol.hosts import far_host
 from sup.protocol.job_checks import invalid
 from sup.protocol.job_script import script_of
 from sup.protocol.jobspec import JobSpec, RunOptions
+from sup.protocol.messages.groups import ListGroups
 from sup.protocol.messages.hosts import ListHosts
 from sup.protocol.sbatch import Option, options_in_variables
 from sup.protocol.slurm_checks import with_request_checked
 from sup.protocol.slurm_request import INDEX_VARIABLE, SlurmRequest
-from sup.protocol.task import SLURM
+from sup.protocol.task import DEFAULT_GROUP, SLURM
 from sup.protocol.template import BatchLine, Template, check_count
 from sup.supervisor.client.batch_lines import Source
 from sup.supervisor.client.connection import Connection
@@ -31,11 +32,17 @@ class Array(NamedTuple):
     indexes: list[int]
     limit: int  # So many may run at once. It is 0 for any number.
 
-    def parallel(self, given: int | None, options: RunOptions) -> int | None:
-        """Lets a group have its own limit, unless the array has one."""
+    def parallel(self, connection: Connection, given: int | None, options: RunOptions) -> int | None:
+        """Lets a group that exists have its own limit, unless the array has one. A new group has the array's."""
         if given is not None:
             return given
-        return self.limit or (0 if options.get("group") is None else None)
+        if self.limit or (name := options.get("group")) is None:
+            return self.limit
+        host = far_host(options.get("on"))
+        is_known = any(
+            (each["name"], each.get("host")) == (name, host) for each in connection.call(ListGroups())
+        )
+        return None if is_known or name == DEFAULT_GROUP else 0
 
     def plan(self, command: Command, options: RunOptions) -> tuple[Template, list[BatchLine]]:
         first, *others = self.indexes

@@ -35,7 +35,7 @@ def run_each(
     """Queues a task for each line that is not blank and each point of the grid, or none, and returns their records."""
     connection.check_open()
     if lines is None and not grid and (array := array_of(connection, command, options)):
-        plan, parallel = array.plan(command, options), array.parallel(parallel, options)
+        plan, parallel = array.plan(command, options), array.parallel(connection, parallel, options)
     else:
         plan = plan_batch(Source(lines, grid), command, options)
     queued = queue_batch(connection, *plan, parallel, options)

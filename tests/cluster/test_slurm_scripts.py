@@ -78,6 +78,15 @@ def test_a_script_runs_as_it_was_submitted_until_a_restart(user, slurm):
         assert user.wait(name)["status"] == "completed" and user.cli("output", name).stdout == "3\n"
 
 
+@pytest.mark.slow
+def test_an_array_without_a_limit_makes_its_group_or_takes_it_as_it_is(user):
+    user.run("-f", "-g", "new", "--sbatch=--array=0-1", "true")
+    user.run("-f", "-g", "narrow", "--sbatch=--array=0%1", "true")
+    user.run("-f", "-g", "narrow", "--sbatch=--array=0", "true")
+    limits = {group["name"]: group["parallel"] for group in user.host.json("group")}
+    assert (limits["new"] or 0, limits["narrow"]) == (0, 1)
+
+
 def test_an_array_is_a_batch_made_from_the_callers_copy(on_laptop, slurm):
     user = on_laptop
     write(user.home, "array.sh", ARRAY)

@@ -67,7 +67,8 @@ def run_batch(
     queued, template, lines = None, None, list[BatchLine]()
     try:
         if array:
-            (template, lines), parallel = array.plan(command, options), array.parallel(parallel, options)
+            template, lines = array.plan(command, options)
+            parallel = array.parallel(connection, parallel, options)
         elif source and not source.has_no_header:
             template, lines = batches.plan_batch(source, command, options)
         if template:

@@ -79,6 +79,18 @@ def test_a_script_runs_as_it_was_submitted_until_a_restart(user, slurm):
 
 
 @pytest.mark.slow
+def test_the_tasks_of_a_batch_keep_their_scripts_while_they_wait_for_a_slot(on_login):
+    user = on_login
+    for name in "ab":
+        write(user.home, f"{name}.sh", f"\n#SBATCH -N1\n{gate('go')}\necho {name}\n")
+    tasks = json.loads(user.run("--json", "--grid", "x=a,b", "-j", "1", "./{x}.sh").stdout)
+    write(user.home, "a.sh", "\nfalse\n")
+    (user.home / "b.sh").unlink()
+    user.open_gate("go")
+    assert [user.cli("output", "-f", task["id"]).stdout for task in tasks] == ["a\n", "b\n"]
+
+
+@pytest.mark.slow
 def test_an_array_without_a_limit_makes_its_group_or_takes_it_as_it_is(user):
     user.run("-f", "-g", "new", "--sbatch=--array=0-1", "true")
     user.run("-f", "-g", "narrow", "--sbatch=--array=0%1", "true")

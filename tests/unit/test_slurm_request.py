@@ -14,6 +14,7 @@ from sup.protocol.sbatch import Option
 from sup.protocol.slurm_checks import with_request_checked
 from sup.protocol.slurm_request import SlurmRequest, request_of
 from sup.supervisor.client.arrays import read_array
+from sup.worker.slurm.steps import names_srun
 
 
 def asked(lines="", variables=None, **options):
@@ -232,3 +233,9 @@ def test_an_edited_script_for_which_no_copy_can_stand_in_does_not_start(tmp_path
     with pytest.raises(SupError, match="has changed since"):
         submitted_and_edited(tmp_path, command, f"#!/bin/sh\n#SBATCH -N1\n{line}\n", after=after)
     assert "edited" in (tmp_path / "job").read_text()
+
+
+@pytest.mark.parametrize(("line", "has_steps"), [("./job", True), ("a; srun b", True), ("./misrun", False)])
+def test_an_srun_is_expected_before_it_is_seen(tmp_path, line, has_steps):
+    (tmp_path / "job").write_text("#!/bin/sh\nprepare\nsrun train\n")
+    assert names_srun(JobSpec(command=["sh", "-c", line], cwd=str(tmp_path)), {}) == has_steps

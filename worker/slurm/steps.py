@@ -1,8 +1,14 @@
 """Finds and signals the steps of a job. `srun` starts them, and their ranks are no part of the task's tree."""
 
+import contextlib
 import os
+import re
 import signal
+from collections.abc import Mapping
 
+from sup.protocol.errors import SupError
+from sup.protocol.job_script import script_of
+from sup.protocol.jobspec import JobSpec
 from sup.worker.system.identity import Identity
 from sup.worker.system.loop import Loop, Timer
 from sup.worker.system.processes import Process, system
@@ -41,6 +47,15 @@ class Steps:
         if spared and number != signal.SIGKILL and (sender := _signal_ranks(number)):
             return [*spared, sender]
         return []
+
+
+def names_srun(spec: JobSpec, environment: Mapping[str, str]) -> bool:
+    """Says whether the command, or the script that it begins with, has the word."""
+    texts = list(spec.command)
+    with contextlib.suppress(SupError):
+        if script := script_of(spec.command, spec.working_directory, environment.get("PATH")):
+            texts.append(script.text)
+    return any(re.search(r"\bsrun\b", text) for text in texts)
 
 
 def _launchers(members: list[Process]) -> set[int]:

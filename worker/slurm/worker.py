@@ -29,7 +29,7 @@ from sup.worker.channel import Outcome
 from sup.worker.claim import Claim
 from sup.worker.fitness import Fitness
 from sup.worker.link import UnreadableOrder, UnreadableStart, typed_message
-from sup.worker.slurm.steps import Steps
+from sup.worker.slurm.steps import Steps, names_srun
 from sup.worker.system import linux
 from sup.worker.system.identity import Identity
 from sup.worker.system.loop import Loop, Timer
@@ -170,6 +170,7 @@ class SlurmWorker:
         self._attempt = Attempt(loop, self, process, self._claim, self._done)
         self._link = MailboxLink(loop, Directory(order.directory), order.attempt, self._attempt.receive)
         self._steps = Steps(loop, Tree(home, order.token, process.identity))
+        self._names_srun = names_srun(order.spec, order.environment)
         self._next_report = Timer(loop, self._attempt.report_now)
         self._leaving = Timer(loop, self._leave)
         loop.on_fault = self._attempt.fail
@@ -204,6 +205,11 @@ class SlurmWorker:
             case _:
                 assert_never(message)
 
+    @property
+    def _may_have_steps(self) -> bool:
+        """An `srun` that began only just before the end has not been seen."""
+        return self._steps.has_steps or self._names_srun
+
     def _take_report(self, report: Report) -> None:
         self._latest = report
         if not report.ending:
@@ -214,7 +220,7 @@ class SlurmWorker:
         if self._is_end_in_doubt is None:
             is_warned = self._is_terminated or time.monotonic() - self._signalled_at < _WARNING_LASTS
             # Slurm may have ended the job's steps on another node, and not have reached this one yet.
-            self._is_end_in_doubt = is_warned or self._steps.has_steps
+            self._is_end_in_doubt = is_warned or self._may_have_steps
         if report.final:
             self._done()
         else:
@@ -272,7 +278,7 @@ class SlurmWorker:
             self._request.is_warning(number, time.monotonic() - at)
             for number, at in self._passed_on_at.items()
         )
-        record.slurm.has_steps = self._steps.has_steps
+        record.slurm.has_steps = self._may_have_steps
         self._claim.publish(record)
         with contextlib.suppress(OSError):
             os.write(2, f"{RECORDED_LINE}\n".encode())

@@ -17,6 +17,7 @@ _SHELL_AS_INTERPRETER = re.compile(rf"#! *\S*/(env +(-S +)?)?{_SHELL.pattern}\s"
 _RUN_PROGRAMS = ("env", "exec", "time")
 _RUNS_NEXT_WORD = re.compile(rf"{_SHELL.pattern}|python[\d.]*|perl|Rscript|julia|env|exec|time|source|\.")
 _OPTION_OR_ASSIGNMENT = re.compile(r"[-+].*|\w+=.*|pipefail", re.DOTALL)
+_WRITTEN_WORD = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s;&|<>()'"\\])+""")
 _SCRIPT_NAME = re.compile(r"\S*\.(sbatch|slurm)|\S*\$\S*\.sh")
 _DIRECTIVE = re.compile(r"#(?:SBATCH|SLURM)(.*)")
 _SUBMITTING = re.compile(
@@ -107,15 +108,16 @@ def is_for_shell(script: Script, command: Sequence[str]) -> bool:
 
 
 def with_script_at(command: Sequence[str], name: str, path: str) -> list[str] | None:
-    """Gives the command with this path for the script that it begins with, or None if its word is not plain."""
+    """Gives the command with this path for the script that it begins with, or None if its word is not found."""
     if name not in (words := first_words(command)):
         return None
     at = len(_words_of(command)) - len(words) + words.index(name)
     if not _is_line(command):
         return [*command[:at], path, *command[at + 1 :]]
-    line, spelling = command[2], re.escape(name)
-    for found in re.finditer(rf"""(?<![^\s;&])(["']?){spelling}\1(?![^\s;&|<>])""", line):
-        if _words_of([*command[:2], line[: found.start()]]) == _words_of(command)[:at]:
+    line, before = command[2], _words_of(command)[:at]
+    for found in itertools.islice(_WRITTEN_WORD.finditer(line), at + 1):
+        up_to = [_words_of([*command[:2], line[:end]]) for end in found.span()]
+        if up_to == [before, [*before, name]]:
             return [
                 *command[:2],
                 line[: found.start()] + shlex.quote(path) + line[found.end() :],

@@ -213,7 +213,7 @@ def submitted_and_edited(folder, command, text, **options):
 
 @pytest.mark.parametrize(
     "command",
-    [["./job", "job"], ["sh", "-e", "job", "job"], ["sh", "-c", "cd . && A='; job ' sh 'job' job|cat"]],
+    [["./job", "job"], ["sh", "-e", "job", "job"], ["sh", "-c", "cd . && A='; job ' sh j'o'b job|cat"]],
 )
 def test_a_job_script_runs_as_it_was_submitted(tmp_path, command):
     command = submitted_and_edited(tmp_path, command, "#!/usr/bin/env sh\n#SBATCH -N1\necho $1\n")
@@ -226,7 +226,6 @@ def test_a_job_script_runs_as_it_was_submitted(tmp_path, command):
         (["./job"], "cd $(dirname $0)", []),
         (["python3", "job"], "import sibling", []),
         (["./job"], "true", ["task_1"]),
-        (["sh", "-c", "./j'o'b"], "true", []),
     ],
 )
 def test_an_edited_script_for_which_no_copy_can_stand_in_does_not_start(tmp_path, command, line, after):

@@ -26,7 +26,7 @@ from model_rows import (
 
 from sup.protocol.budget import Use
 from sup.protocol.checks import Tally
-from sup.protocol.jobspec import TerminalSize
+from sup.protocol.jobspec import KeptScript, TerminalSize
 from sup.protocol.messages import orders, reports
 from sup.protocol.messages.reports import Answer, Ending, ProcessId
 from sup.protocol.task import Activity, Reason
@@ -83,6 +83,7 @@ FACTS = {
     "changed": facts.Changed(name="renamed"),
     "setup_begun": facts.SetupBegun(9),
     "set_up": facts.SetUp(),
+    "script_changed": facts.ScriptChanged(KeptScript(name="./job", digest="0", text=None)),
     "stop_planned": facts.StopPlanned(StopPlan(by="the user", grace=1.0, after=(), is_restart=True)),
     "restarted": facts.Restarted((), 2000),
     "seen": facts.Seen(),
@@ -112,6 +113,7 @@ home_moved          =          -          -          -          =          -    
 setup_begun         =          -          -          -          -          -          -          -          -
 boot_ended          =          =          =          =          =          =          =          =          =
 set_up              =          =          =          =          =          =          =          =          =
+script_changed      =          =          =          =          =          =          =          =          =
 hold_lifted         =          -          -          -          -          -          -          -          -
 slot_inherited      -          =          =          =          -          -          -          -          -
 overtaken           starting   =          starting   starting   starting   starting   starting   -          -

@@ -1,6 +1,7 @@
 """Finding a job's script, reading its lines, and laying them below the variables and the options."""
 
 import signal
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -8,10 +9,12 @@ import pytest
 from sup.protocol.errors import SupError
 from sup.protocol.job_script import Script, check_can_run, script_of, scripts_named_in
 from sup.protocol.jobspec import JobSpec
+from sup.protocol.kept_script import with_script_copied
 from sup.protocol.sbatch import Option
 from sup.protocol.slurm_checks import with_request_checked
 from sup.protocol.slurm_request import SlurmRequest, request_of
 from sup.supervisor.client.arrays import read_array
+from sup.worker.slurm.steps import names_srun
 
 
 def asked(lines="", variables=None, **options):
@@ -122,7 +125,11 @@ def test_a_script_is_found_after_a_cd_and_outranks_the_settings_counts(tmp_path)
     assert "does not find $WORK/job.sh" in with_request_checked(unseen, {}).notices[0]
 
 
-def test_a_job_that_only_submits_another_is_refused():
+def test_a_job_that_only_submits_another_is_refused(tmp_path):
+    (tmp_path / "job").write_text("#!/bin/sh\nsbatch next\n")
+    for command in (["sh", "job"], ["sh", "-c", "make && sbatch next"]):
+        with pytest.raises(SupError, match="add --wait"):
+            with_request_checked(JobSpec(command=command, cwd=str(tmp_path), sbatch=[]), {})
     with pytest.raises(SupError, match="only the `sbatch`"):
         with_request_checked(JobSpec(command=["sbatch", "job.sh"], cwd="/", sbatch=[]), {})
 
@@ -171,6 +178,7 @@ def test_a_script_that_would_fail_on_the_node_is_refused_at_once(command, text, 
     ("line", "submits"),
     [
         ("sbatch $0", True),
+        ("true && command sbatch tidy.sh", False),
         ("trap 'sbatch $0' USR1", True),
         ("if [ $# = 0 ]; then :; else /usr/bin/sbatch $0; fi", True),
         ('echo "usage (sbatch job.sh N)"', False),
@@ -191,3 +199,42 @@ def test_an_array_that_would_not_count_is_refused(tmp_path):
         with_request_checked(job, {})
     for line in ("sbatch --wait ./job", "cp ./job log; true"):
         assert with_request_checked(replace(job, command=["bash", "-c", line]), {}).notices
+
+
+def submitted_and_edited(folder, command, text, **options):
+    (folder / "task").mkdir()
+    (script := folder / "job").write_text(text)
+    script.chmod(0o700)
+    spec = with_request_checked(JobSpec(command=command, cwd=str(folder), sbatch=[], **options), {})
+    assert with_script_copied(spec, {}, str(folder / "task"))
+    script.write_text(f"{text}echo edited\n")
+    return with_script_copied(spec, {}, str(folder / "task")).command
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["./job", "job"], ["sh", "-e", "job", "job"], ["sh", "-c", "cd . && A='; job ' sh j'o'b job|cat"]],
+)
+def test_a_job_script_runs_as_it_was_submitted(tmp_path, command):
+    command = submitted_and_edited(tmp_path, command, "#!/usr/bin/env sh\n#SBATCH -N1\necho $1\n")
+    assert subprocess.check_output(command, cwd=tmp_path) == b"job\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "line", "after"),
+    [
+        (["./job"], "cd $(dirname $0)", []),
+        (["python3", "job"], "import sibling", []),
+        (["./job"], "true", ["task_1"]),
+    ],
+)
+def test_an_edited_script_for_which_no_copy_can_stand_in_does_not_start(tmp_path, command, line, after):
+    with pytest.raises(SupError, match="has changed since"):
+        submitted_and_edited(tmp_path, command, f"#!/bin/sh\n#SBATCH -N1\n{line}\n", after=after)
+    assert "edited" in (tmp_path / "job").read_text()
+
+
+@pytest.mark.parametrize(("line", "has_steps"), [("./job", True), ("a; srun b", True), ("./misrun", False)])
+def test_an_srun_is_expected_before_it_is_seen(tmp_path, line, has_steps):
+    (tmp_path / "job").write_text("#!/bin/sh\nprepare\nsrun train\n")
+    assert names_srun(JobSpec(command=["sh", "-c", line], cwd=str(tmp_path)), {}) == has_steps

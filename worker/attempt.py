@@ -14,6 +14,7 @@ from sup.protocol.checks import NOT_RUN_FILE
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.home import Home
 from sup.protocol.jobspec import check_may_have_sandbox
+from sup.protocol.log.format import Stream
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import Answer, Ending, Mark, Report
 from sup.protocol.sandbox import sandboxed_worktree
@@ -31,7 +32,7 @@ from sup.worker.host_setup import spawn_after_setup
 from sup.worker.limits import Limits
 from sup.worker.link import UnreadableOrder, Whereabouts
 from sup.worker.logwriter import LogWriter
-from sup.worker.readiness import Probe
+from sup.worker.readiness import PASSED_TOO_SOON, Probe
 from sup.worker.reporter import Reporter, Sender
 from sup.worker.sandbox.child import SandboxLink
 from sup.worker.sandbox.choice import confined, worktree_to_confine
@@ -105,7 +106,9 @@ class Attempt:
         self._order = order = confined(claim.order, self._sandboxed)
         self._spec = order.spec
         self._sandbox: SandboxLink | None = None
-        self._early_orders: list[orders.Order] = []  # These came while the sandbox was being made.
+        self._early_orders: list[
+            orders.Order
+        ] = []  # These came during the early try, or the making of the sandbox.
         self._on_done = on_done
         self._phase = AttemptPhase.PREPARING
         self._claim = claim
@@ -123,7 +126,7 @@ class Attempt:
             is_sandboxed=bool(self._sandboxed),
         )
         self._reporter = Reporter(loop, link, order.token, self._describe)
-        self._probe = Probe(loop, worker.home, order, self._note_ready)
+        self._probe = Probe(loop, worker.home, order, worker.is_subreaper, self._note_ready)
         self._resources.callback(self._probe.close)
         self._limits = Limits(loop, self._spec, self._tree, self.stop, self._is_helper)
         self._began = time.monotonic()
@@ -154,8 +157,24 @@ class Attempt:
         spec = self._spec
         return bool(spec.role and spec.host_setup and sandboxed_worktree(spec.working_directory))
 
+    @property
+    def _has_only_ready_cmd(self) -> bool:
+        return bool(self._spec.ready_cmd and not self._spec.ready)
+
     def _begin(self) -> None:
+        if self._has_only_ready_cmd:
+            self._probe.try_early(then=self._launch)
+        else:
+            self._launch()
+
+    def _launch(self, has_passed_too_soon: bool = False) -> None:
         with self._failing_on_fault():
+            if has_passed_too_soon:
+                # A crash may leave a stale file, which must not keep `--restart` from bringing the service back.
+                if not (self._spec.restart and self._order.attempt > 1):
+                    self._fail_to_start(PASSED_TOO_SOON)
+                    return
+                self._log.write(Stream.STDERR, memoryview(f"sup: {PASSED_TOO_SOON}\n".encode()))
             if self._sandboxed:
                 self._open_sandbox(self._sandboxed).when_ready(self._run)
             else:
@@ -165,7 +184,7 @@ class Attempt:
         with self._failing_on_fault():
             self._start_command()
             self._limits.start()
-            if self._spec.ready_cmd and not self._spec.ready:
+            if self._has_only_ready_cmd:
                 self._probe.start(self._child)
         self._receive_early_orders()
 
@@ -351,14 +370,15 @@ class Attempt:
                 self._reporter.answer(
                     message.id, lambda: Answer(error=Fault(Code.UNSUPPORTED, message.cause))
                 )
-            case _ if self._is_making_sandbox and not isinstance(message, orders.Stop | orders.Ping):
+            case _ if self._is_about_to_spawn and not isinstance(message, orders.Stop | orders.Ping):
                 self._early_orders.append(message)
             case _:
                 self._reporter.answer(message.id, lambda: self._carry_out(message))
 
     @property
-    def _is_making_sandbox(self) -> bool:
-        return self._sandbox is not None and self._phase is AttemptPhase.PREPARING
+    def _is_about_to_spawn(self) -> bool:
+        is_busy = self._sandbox is not None or self._probe.is_trying_early
+        return is_busy and self._phase is AttemptPhase.PREPARING
 
     def _carry_out(self, order: orders.Order) -> Answer:
         if self._doubt.deadline is not None and not isinstance(order, orders.Ping):
@@ -488,7 +508,9 @@ class Attempt:
     def check_child(self, may_doubt: bool = True) -> None:
         """Reaps the children that have exited, and moves on if that ends the attempt or its leftovers."""
         match self._phase:
-            case AttemptPhase.PREPARING | AttemptPhase.OVER:
+            case AttemptPhase.PREPARING:
+                self._probe.reap_early_try()
+            case AttemptPhase.OVER:
                 pass
             case AttemptPhase.RUNNING:
                 self._child.reap()

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import replace
 
 from sup.protocol.errors import SupError
@@ -9,7 +10,7 @@ from sup.protocol.home import PROBE_VARIABLE
 from sup.protocol.log.sieve import Sieve
 from sup.protocol.messages.orders import Start
 from sup.protocol.screen import MOVES, EscapeFilter
-from sup.worker.child import Child
+from sup.worker.child import Child, Usage
 from sup.worker.faults import kill_now
 from sup.worker.fitness import first_for_oom_killer
 from sup.worker.host_setup import spawn_after_setup
@@ -25,6 +26,10 @@ _FIRST_INTERVAL = 0.05
 _LONGEST_INTERVAL = 1.0
 _FIRST_PATIENCE = 5.0
 _LONGEST_PATIENCE = 60.0
+PASSED_TOO_SOON = (
+    "its --ready-cmd passed before it had started, and so cannot tell when it is ready; "
+    "stop the other server or delete the stale file that passes it, or add --ready TEXT"
+)
 
 
 class TextWatch:
@@ -68,12 +73,16 @@ class _ProbeTree(Tree):
 class Probe:
     """Tries the line of `--ready-cmd`, one try at a time, and calls `on_pass` once if a try passes."""
 
-    _child: Child  # This is the task's main process, through which all the worker's children are reaped.
+    # All the worker's children are reaped through this. It is the task's main process, once there is one.
+    _child: Child
 
-    def __init__(self, loop: Loop, home: str, order: Start, on_pass: Callback) -> None:
+    def __init__(self, loop: Loop, home: str, order: Start, is_subreaper: bool, on_pass: Callback) -> None:
         self._home = home
         self._order = order
+        self._is_subreaper = is_subreaper
         self._on_pass = on_pass
+        self._after_early_try: Callable[[bool], None] | None = None
+        self._must_fail_first = False
         self._tree: _ProbeTree | None = None
         self._is_wanted = self._is_paused = False
         self._interval, self._patience = _FIRST_INTERVAL, _FIRST_PATIENCE
@@ -81,6 +90,22 @@ class Probe:
         self._deadline = Timer(loop, self._give_up_try)
         self._verdict = Timer(loop, self._judge)
         self._status: int | None = None
+
+    def try_early(self, then: Callable[[bool], None]) -> None:
+        """Makes one try before the task's command has started, and tells `then` whether it passed.
+
+        Such a pass is the work of something else, so no later one counts until a try has failed.
+        """
+        self._after_early_try = then
+        self._next_try.set(0)
+
+    @property
+    def is_trying_early(self) -> bool:
+        return self._after_early_try is not None
+
+    def reap_early_try(self) -> None:
+        if self._tree:
+            self._child.reap()
 
     def start(self, child: Child) -> None:
         self._child, self._is_wanted = child, True
@@ -94,7 +119,7 @@ class Probe:
 
     def close(self) -> None:
         """Makes no more tries, and returns once the present one has no process left."""
-        self._is_wanted = False
+        self._is_wanted, self._after_early_try = False, None
         self._end_try()
 
     def owns(self, process: Process) -> bool:
@@ -113,9 +138,13 @@ class Probe:
                 stdio = Stdio(null.fileno(), null.fileno(), null.fileno())
                 pid = spawn_after_setup(spec, order.environment | {PROBE_VARIABLE: "1"}, stdio)
         except (OSError, SupError):
-            self._try_later()  # The machine may be out of processes for a moment, which must not end the task.
+            # The machine may be out of processes for a moment, which must not end the task.
+            self._go_on(has_passed=False)
             return
-        self._tree = _ProbeTree(self._home, order.token, self._child, Identity.of(pid))
+        shell = Identity.of(pid)
+        if self.is_trying_early:
+            self._child = Child(pid, Tree(self._home, order.token, shell), Usage(), self._is_subreaper)
+        self._tree = _ProbeTree(self._home, order.token, self._child, shell)
         self._child.helpers[pid] = self._note_exit
         self._deadline.set(self._patience)
 
@@ -126,18 +155,25 @@ class Probe:
             self._verdict.set(0)
 
     def _judge(self) -> None:
-        if self._status == 0:
+        has_passed = self._status == 0
+        self._must_fail_first = has_passed and (self._must_fail_first or self.is_trying_early)
+        self._go_on(has_passed)
+
+    def _go_on(self, has_passed: bool) -> None:
+        self._end_try()
+        if then := self._after_early_try:
+            self._after_early_try = None
+            then(has_passed)
+        elif has_passed and not self._must_fail_first:
             self.close()
             self._on_pass()
         else:
-            self._end_try()
             self._try_later()
 
     def _give_up_try(self) -> None:
         # The line may only be slow, so the next try gets longer.
         self._patience = min(2 * self._patience, _LONGEST_PATIENCE)
-        self._end_try()
-        self._try_later()
+        self._go_on(has_passed=False)
 
     def _end_try(self) -> None:
         for timer in (self._next_try, self._deadline, self._verdict):

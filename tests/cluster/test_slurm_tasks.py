@@ -217,8 +217,8 @@ def test_the_home_may_have_characters_that_slurm_reads_in_a_files_name(on_login,
 
 @pytest.mark.slow
 def test_the_ready_command_is_tried_in_the_job(user):
-    line = 'test -n "$SLURM_JOB_ID"'
-    user.run("--name", "db", "--ready-cmd", line, "sleep", "600")
+    line = 'test -e "up-$SLURM_JOB_ID"'
+    user.run("--name", "db", "--ready-cmd", line, 'touch "up-$SLURM_JOB_ID"; sleep 600')
     user.cli("wait", "db", "--ready")
     user.cli("kill", "db")
 

@@ -46,10 +46,15 @@ def test_each_submission_reads_the_start_up_files_as_they_are_then(sup, box):
 @pytest.mark.slow
 def test_a_setup_gives_its_variables_and_leaves_the_command_as_it_is(sup, box):
     (box.home / "tools").mkdir()
-    write_program(box.home / "tools/only-here", 'echo "$$ $PWD $A $B $SUP_TASK"; cat; exec sleep 600')
+    write_program(box.home / "tools/only-here", 'echo "$$ $PWD $A $B $SUP_TASK"; : >up; cat; exec sleep 600')
     (box.home / "activate").write_text('false\nexport PATH=~/tools:$PATH A="from setup" B=too SUP_TASK=0\n')
     set_up(sup, "echo noise; cat; . ~/activate; cd /")
-    options = {"on": "box", "env": {"B": "given"}, "stdin": True, "ready_cmd": "command -v only-here"}
+    options = {
+        "on": "box",
+        "env": {"B": "given"},
+        "stdin": True,
+        "ready_cmd": "command -v only-here && ls up",
+    }
     task = sup.client.run(["only-here"], **options)
     sup.client.send(task, "input")
     sup.printed(task, "input\n")

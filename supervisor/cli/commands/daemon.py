@@ -6,8 +6,10 @@ from typing import Annotated
 
 import typer
 
-from sup.protocol.errors import Fault, Unanswered
+from sup.protocol.errors import Code, Fault, Unanswered
+from sup.protocol.messages.control import Killed
 from sup.protocol.messages.daemon import DaemonStatus
+from sup.protocol.messages.queries import SelectAll
 from sup.protocol.text import counted
 from sup.supervisor.cli.app import SupCommand, new_app
 from sup.supervisor.cli.parameters import JsonOption
@@ -35,6 +37,8 @@ TasksMax=infinity
 
 [Install]
 WantedBy=default.target"""
+
+_KILL_ROUNDS = 5
 
 app = new_app(
     help="Start, stop or inspect the supervisor. Never required.\n\n\b\nExample:\n  sup daemon status"
@@ -67,28 +71,54 @@ def stop(kill: Annotated[bool, typer.Option("--kill", help="End every task first
       sup daemon stop --kill
     """
     connection = Connection()
-    errors = _kill_every_task(connection) if kill else []
-    try:
-        _say_stopped(connection.stop_supervisor())
-    except Unanswered:
-        _kill_supervisor(connection)
+    if kill:
+        errors = _kill_and_stop(connection)
+    else:
+        errors = []
+        _stop(connection)
     await_departure(connection.home.path)
     fail_on(errors)
 
 
-def _kill_every_task(connection: Connection) -> list[Fault]:
+def _stop(connection: Connection) -> DaemonStatus | None:
     try:
-        result = control.kill_many(connection, None, is_local=True)
+        last = connection.stop_supervisor()
     except Unanswered:
         _kill_supervisor(connection)
-        result = control.kill_many(connection, None, is_local=True)
-    say(f"Killed {counted(len(result.stopped), 'task')}.")
+        return None
+    _say_stopped(last)
+    return last
+
+
+def _kill_and_stop(connection: Connection) -> list[Fault]:
+    """Goes round again for a task that is submitted during the kill, or between the kill and the stop."""
+    for _ in range(_KILL_ROUNDS):
+        result = _kill_every_task(connection)
+        say(f"Killed {counted(len(result.stopped), 'task')}.")
+        # If nothing is left to kill after this count, it is of far tasks and of the caller's own.
+        spared = daemon.daemon_status(connection, start=True)["live_tasks"]
+        if result.errors or not connection.call(SelectAll(None, True, True)):
+            _tell_of_far_tasks(connection)
+            last = _stop(connection)
+            if result.errors or not last or last["live_tasks"] <= spared:
+                return result.errors
+    return [Fault(Code.WRONG_STATE, "new tasks keep coming; stop what submits them, and try again")]
+
+
+def _kill_every_task(connection: Connection) -> Killed:
+    try:
+        return control.kill_many(connection, None, is_local=True)
+    except Unanswered:
+        _kill_supervisor(connection)
+        return control.kill_many(connection, None, is_local=True)
+
+
+def _tell_of_far_tasks(connection: Connection) -> None:
     for host in hosts.hosts(connection):
         if live := host["live_tasks"]:
             say(
                 f"That leaves out {counted(live, 'task')} on {host['name']}; `sup kill --all` ends those too."
             )
-    return result.errors
 
 
 def _kill_supervisor(connection: Connection) -> None:

@@ -44,6 +44,9 @@ class Envelope:
     caller: str | None = None  # This is the token of the task that the client runs in.
     config: str | None = None  # This is the path of the client's settings file.
     timeout: float | None = None
+    directory: str | None = (
+        None  # The client's directory tells whether a name may mean another project's task.
+    )
 
 
 @dataclass

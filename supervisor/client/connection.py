@@ -22,6 +22,7 @@ from sup.protocol.units import Duration, parse_duration
 from sup.supervisor.client import obstacles
 from sup.supervisor.client.link import SharedSocket
 from sup.supervisor.client.obstacles import check_outside_job
+from sup.supervisor.client.paths import own_directory
 
 # A request that waits pings the supervisor this often, and takes so many silent intervals for a fault.
 _PING_INTERVAL = 4.0
@@ -129,7 +130,14 @@ class Connection:
     ) -> _Reply:
         """Returns the request's reply, or raises its error. The deadline is on the monotonic clock."""
         id = id or wire.new_id()
-        envelope = wire.Envelope(op=request.op, args=request, id=id, caller=self.token, config=config_path())
+        envelope = wire.Envelope(
+            op=request.op,
+            args=request,
+            id=id,
+            caller=self.token,
+            config=config_path(),
+            directory=own_directory(),
+        )
         is_wait = policy is not StartPolicy.NEVER and (self.is_patient or policy is not StartPolicy.ALWAYS)
         delivery = _Delivery(id, envelope, wire.encode_request(envelope), policy, deadline, is_wait)
         try:

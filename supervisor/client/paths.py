@@ -70,3 +70,10 @@ def shell_for(variables: Mapping[str, str]) -> str:
     if any(is_executable(os.path.join(folder, "bash")) for folder in folders if folder.startswith("/")):
         return "bash"
     return "/bin/bash" if is_executable("/bin/bash") else "/bin/sh"
+
+
+def own_directory() -> str | None:
+    try:
+        return as_sent(os.getcwd())
+    except OSError:
+        return None

@@ -27,7 +27,14 @@ from sup.protocol.messages.submit import Rerun, Submit, Submitted
 from sup.protocol.task import DEFAULT_GROUP, SLURM, Ref, Status, Task, task_number
 from sup.protocol.text import Word
 from sup.supervisor.client.connection import Connection
-from sup.supervisor.client.paths import absolute, as_sent, far_directory, shell_for, through_link
+from sup.supervisor.client.paths import (
+    absolute,
+    as_sent,
+    far_directory,
+    own_directory,
+    shell_for,
+    through_link,
+)
 from sup.supervisor.client.prompts import as_prompt
 from sup.supervisor.client.queries import get
 
@@ -164,7 +171,7 @@ def job_spec(command: Command, options: RunOptions) -> JobSpec:
         agent=agent,
         host=far_host(on),
         sbatch=[] if on == SLURM else None,
-        submitted_from=_own_directory(),
+        submitted_from=own_directory(),
     )
     if spec.host is not None:
         return with_options(
@@ -177,13 +184,6 @@ def job_spec(command: Command, options: RunOptions) -> JobSpec:
         linked_cwd=as_sent(linked_cwd) if linked_cwd else None,
     )
     return _with_allowance(with_options(spec, options), variables)
-
-
-def _own_directory() -> str | None:
-    try:
-        return as_sent(os.getcwd())
-    except FileNotFoundError:
-        return None
 
 
 def _with_allowance(spec: JobSpec, variables: Mapping[str, str]) -> JobSpec:

@@ -1,7 +1,10 @@
 """Has each name stand for one task in its group: the latest, which replaces those before it."""
 
+import re
 from dataclasses import replace
+from pathlib import PurePath
 
+from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import JobSpec, TerminalSize
 from sup.protocol.task import DEFAULT_GROUP
 from sup.supervisor.daemon.model import facts
@@ -9,8 +12,25 @@ from sup.supervisor.daemon.model.attempts import current_spec
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Queued
 from sup.supervisor.daemon.stopping import ask_to_stop
-from sup.supervisor.daemon.store.queries import namesakes
+from sup.supervisor.daemon.store.queries import named_in, namesakes
 from sup.supervisor.daemon.store.table import Table
+
+# These say in which shell, terminal or login a command was typed. A prefix stands here only if no `.env` would use it.
+_OF_THE_SESSION = re.compile(
+    r"""
+    _.* | SHLVL | PWD | OLDPWD | SHELL | PS[0-4] | R?PROMPT(_COMMAND)? | HIST(FILE|SIZE|FILESIZE|CONTROL)
+    | LINES | COLUMNS | LS_COLORS | LSCOLORS | BASH_FUNC_.* | SHELL_SESSION_.* | MAIL | MOTD_SHOWN | GPG_TTY
+    | TERM(_.*|CAP|INFO.*|INATOR_.*|INAL_EMULATOR)? | COLORTERM | COLORFGBG | LC_TERMINAL.* | WINDOW(ID|PATH)? | STY
+    | SSH_(AUTH_SOCK|AGENT_PID|CLIENT|CONNECTION|TTY|ASKPASS.*) | KRB5CCNAME | TMUX.* | ZELLIJ.* | BYOBU_.*
+    | (WAYLAND_)?DISPLAY | XAUTHORITY | DBUS_.* | (SWAY|I3)SOCK | DESKTOP_(SESSION|STARTUP_ID) | SESSION_MANAGER
+    | XDG_(SESSION_.*|SEAT.*|VTNR|ACTIVATION_TOKEN|CURRENT_DESKTOP) | ORIGINAL_XDG_.* | CHROME_DESKTOP | GDK_BACKEND
+    | INVOCATION_ID | JOURNAL_STREAM | SYSTEMD_EXEC_PID | MANAGERPID | MEMORY_PRESSURE_.* | SECURITYSESSIONID
+    | (VTE|GNOME|GIO|KONSOLE|KITTY|ALACRITTY|WEZTERM|GHOSTTY|ITERM|XTERM|TILIX|WARP|WT|WSL|XPC|VSCODE)_.*
+    | GIT_ASKPASS | (USER_)?ZDOTDIR | INSIDE_EMACS | NVIM | VIM(RUNTIME|_TERMINAL)?
+    | (STARSHIP|ATUIN|DIRENV|P9K|POSH|MCFLY)_.* | FNM_MULTISHELL_PATH | MAKE(LEVEL|FLAGS|_TERM.*) | MFLAGS
+    """,
+    re.VERBOSE,
+)
 
 
 def take_names(table: Table, among: range | None) -> None:
@@ -31,6 +51,29 @@ def _may_hide(table: Table, new: Row, old: Row) -> bool:
     """Keeps what an agent starts from hiding the outcome of a task that is not that agent's."""
     agent = next((row for row in table.ancestors(new) if row.is_agent), None)
     return agent is None or agent in table.ancestors(old)
+
+
+def check_is_not_foreign(table: Table, found: Row, directory: str) -> None:
+    """Refuses a name that has led to another project's task, though the caller's project has one of that name.
+
+    The caller's project is their directory with all below it, or else the nearest above that has a task of that name.
+    """
+    places = [PurePath(place) for place in (found.spec.cwd, found.spec.submitted_from) if place]
+    for project in (here := PurePath(directory), *here.parents):
+        if any(place.is_relative_to(project) for place in places):
+            return
+        if own := named_in(table, found.name or "", str(project), or_below=project == here):
+            ours, theirs = (
+                row.id
+                if row.group == DEFAULT_GROUP or own.group == found.group
+                else f"{row.group}/{row.name}"
+                for row in (own, found)
+            )
+            raise SupError(
+                Code.INVALID,
+                f"{found.name} could mean 2 tasks; write {ours} for the one of this directory ({own.status}), "
+                f"or {theirs} for the one of {places[-1]} ({found.status})",
+            )
 
 
 def in_doubt(table: Table, among: range) -> list[Row]:
@@ -68,6 +111,21 @@ def is_same_job(table: Table, old: Row, new: Row) -> bool:
         return {(other.group, other.name or other.id) for other in table.earlier(row)}
 
     return _as_asked(old) == _as_asked(new) and order_of(old) == order_of(new)
+
+
+def changed_variables(old: dict[str, str], new: dict[str, str]) -> list[str]:
+    """Names the variables in which two environments differ by more than the terminal that they came from."""
+
+    def meaning(name: str, value: str | None) -> object:
+        # A nested shell reads the profile again, and so repeats the directories that it adds.
+        return list(dict.fromkeys(value.split(":"))) if value and name.endswith(("PATH", "_DIRS")) else value
+
+    return sorted(
+        name
+        for name in old.keys() | new.keys()
+        if meaning(name, old.get(name)) != meaning(name, new.get(name))
+        and not _OF_THE_SESSION.fullmatch(name)
+    )
 
 
 def _as_asked(row: Row) -> JobSpec:

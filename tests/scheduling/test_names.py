@@ -1,11 +1,16 @@
 """In a group, a name stands for the latest task, and `--replace` keeps a stack to its start script."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from harness import DEADLINE, is_alive, unreported, until
 from probes import alter_row, database, kill_both_daemons, refusal
 from repositories import shell
 
+from sup.supervisor.daemon.names import changed_variables
+
 UP = "echo up; sleep 900"
+GATE = "until [ -e go ]; do sleep 0.02; done; rm go"
 
 
 def counts(sup, name):
@@ -15,6 +20,12 @@ def counts(sup, name):
 
 def service(sup, name, command=UP, **options):
     return sup.client.run(command, name=name, group="shop", ready="up", replace=True, **options)
+
+
+def open_gate(sup, *waiting):
+    """Lets a service go on, after a look at the tasks that must be waiting for it."""
+    assert [sup.client.get(task).status for task in waiting] == ["queued"] * len(waiting)
+    (sup.work / "go").touch()
 
 
 @pytest.fixture
@@ -96,14 +107,36 @@ def test_a_live_name_is_unique_within_its_group_and_after_looks_there_first(shop
     assert "ended as killed" in refusal(client.run, "true", group="shop", after="db").message
 
 
-def test_replace_leaves_the_same_job_alone_whatever_the_callers_other_variables(shop):
+def test_a_name_never_leads_from_one_project_to_anothers_task(shop):
+    client = shop.client
+    for folder in ("shop/api", "blog"):
+        (shop.work / folder).mkdir(parents=True)
+    theirs = client.run(UP, name="web", cwd="blog", ready="up")
+    shop.cli("run", "-f", "-g", "shop", "-n", "web", "false", cwd="shop/api", code=1)
+    for command, folder in ((["wait", "--ready"], "shop"), (["kill"], "shop/api")):
+        assert "write shop/web for" in shop.cli(*command, "web", cwd=folder, code=2).stderr
+    assert client.get("web").id == theirs.id and client.get(theirs).live
+
+
+def test_only_variables_that_do_not_describe_the_terminal_count_as_changed():
+    old = {"PATH": "/a:/b", "SHLVL": "1", "TERM": "xterm", "TERMS_URL": "a", "SSH_HOST": "a", "GONE": ""}
+    new = {"PATH": "/a:/a:/b", "TMUX_PANE": "%1", "SSH_TTY": "x", "TERMS_URL": "b", "SSH_HOST": "b"}
+    assert changed_variables(old, new) == ["GONE", "SSH_HOST", "TERMS_URL"]
+    assert changed_variables({"PATH": "/a:/b"}, {"PATH": "/b:/a"}) == ["PATH"]
+
+
+def test_replace_leaves_the_same_job_alone_in_another_terminal_but_not_with_another_variable(shop):
     def start(**options):
         db = shop.cli("run", "-g", "shop", "-n", "db", "--replace", "--ready", "up", UP, **options)
         return db, shop.cli("run", "-g", "shop", "-n", "web", "--replace", "--after", "db", UP, **options)
 
-    first, again = start(), start(env={"DAY": "tuesday"})
+    first, again = start(), start(env={"TMUX_PANE": "%7", "SHLVL": "9"})
     assert [done.stdout for done in first] == [done.stdout for done in again] == ["task_1\n", "task_2\n"]
-    assert "left alone" in again[0].stderr and "sup restart task_1 --update-env" in again[0].stderr
+    assert "left alone" in again[0].stderr
+    changed = shop.cli(
+        "run", "-g", "shop", "-n", "db", "--replace", "--ready", "up", UP, env={"DAY": "tuesday"}
+    )
+    assert changed.stdout == "task_3\n" and "(DAY)" in changed.stderr and "tuesday" not in changed.stderr
     assert "--name" in shop.cli("run", "--replace", "true", code=2).stderr
 
 
@@ -111,13 +144,19 @@ def test_replace_leaves_the_same_job_alone_whatever_the_callers_other_variables(
     "change", [{"command": UP + " "}, {"cwd": "/"}, {"env": {"A": "b"}}, {"restart": "always"}]
 )
 def test_replace_starts_a_changed_job_once_the_old_one_is_gone(shop, change):
-    old = service(shop, "db", f"trap 'sleep 0.3; exit' TERM; {UP} & wait")
+    command = f"trap 'touch asked; {GATE}; exit' TERM; {UP} & wait"
+    old = service(shop, "db", command, grace=900)
     shop.client.wait_ready(old, DEADLINE)
-    new = service(shop, "db", **{"command": f"trap 'sleep 0.3; exit' TERM; {UP} & wait"} | change)
+    with ThreadPoolExecutor() as pool:
+        replacing = pool.submit(service, shop, "db", **{"command": command, "grace": 900} | change)
+        until((shop.work / "asked").exists)
+        open_gate(shop, "db")
+        new = replacing.result(DEADLINE)
     old = shop.client.get(old)
     assert (old.status, old.replaced_by, new.status) == ("killed", new.id, "running")
     assert old.ended_at <= new.started_at and not is_alive(old.pid)
     assert [task.id for task in shop.client.wait_ready(group="shop", timeout=DEADLINE)] == [new.id]
+    shop.client.kill(new, grace=0)
 
 
 def test_a_replacement_that_is_refused_costs_the_running_task_nothing(shop):
@@ -131,8 +170,9 @@ def test_what_came_after_a_replaced_task_comes_after_its_replacement_also_once_t
     client = shop.client
     service(shop, "db", "sleep 900")
     web = service(shop, "web", f"cat version; {UP}", after="db")
-    for version in ("one", "two"):
-        db = service(shop, "db", f"sleep 0.3; echo {version} > version; {UP}")
+    for version, waiting in (("one", [web]), ("two", [])):
+        db = service(shop, "db", f"{GATE}; echo {version} > version; {UP}")
+        open_gate(shop, *waiting)
         client.wait_ready(group="shop", timeout=DEADLINE)
     assert client.output(web).stdout == "one\nup\n"
     assert service(shop, "web", f"cat version; {UP}", after="db").id == web.id
@@ -141,6 +181,7 @@ def test_what_came_after_a_replaced_task_comes_after_its_replacement_also_once_t
     assert len(client.clean()) == 2
     (shop.work / "version").unlink()
     shop.cli("restart", "-g", "shop")
+    open_gate(shop, web)
     assert [task.id for task in client.wait_ready(group="shop", timeout=DEADLINE)] == [web.id, db.id]
     assert client.output(web, attempt=2).stdout == "two\nup\n"
 
@@ -172,9 +213,10 @@ def test_a_replacement_goes_on_after_a_crash(shop):
 
 def test_a_bare_clean_keeps_a_stack_and_a_removed_step_costs_no_order(shop):
     client = shop.client
-    db = service(shop, "db", f"sleep 0.3; touch up; {UP}")
+    db = service(shop, "db", f"{GATE}; touch up; {UP}")
     step = client.run("true", group="shop", after="db")
     web = service(shop, "web", f"ls up; {UP}", after=step)
+    open_gate(shop, step, web)
     client.wait_ready(group="shop", timeout=DEADLINE)
     client.kill_all(group="shop")
     assert "Kept 2 tasks that a group with a service needs" in shop.cli("clean").stdout
@@ -182,6 +224,7 @@ def test_a_bare_clean_keeps_a_stack_and_a_removed_step_costs_no_order(shop):
 
     (shop.work / "up").unlink()
     shop.cli("restart", "-g", "shop")
+    open_gate(shop, web)
     client.wait_ready(group="shop", timeout=DEADLINE)
     assert client.output(web, attempt=2).stderr == ""
     client.kill_all(group="shop")
@@ -195,7 +238,8 @@ def test_a_bare_clean_keeps_a_stack_and_a_removed_step_costs_no_order(shop):
 
 def test_a_stacks_restart_keeps_a_reruns_place_and_repeats_no_one_off(shop):
     client = shop.client
-    service(shop, "db", f"sleep 0.3; touch up; {UP}")
+    service(shop, "db", f"{GATE}; touch up; {UP}")
+    open_gate(shop)
     client.wait(client.run("ls up", group="shop", name="migrate", after="db"), DEADLINE)
     again = client.wait(client.rerun("migrate"), DEADLINE)
     once = client.wait(client.run("true", group="shop"), DEADLINE)
@@ -203,6 +247,7 @@ def test_a_stacks_restart_keeps_a_reruns_place_and_repeats_no_one_off(shop):
     client.wait(worker, DEADLINE)
     (shop.work / "up").unlink()
     assert "left alone 1 ended command" in shop.cli("restart", "-g", "shop").stderr
+    open_gate(shop, again)
     again = client.wait(again, DEADLINE)
     assert (again.status, again.attempt, client.get(once).attempt) == ("completed", 2, 1)
     assert client.get(worker).attempt == 2

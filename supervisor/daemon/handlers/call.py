@@ -12,7 +12,7 @@ from sup.protocol.messages import orders
 from sup.protocol.messages.daemon import DaemonStatus
 from sup.protocol.messages.queries import Near
 from sup.protocol.messages.reports import Answer
-from sup.protocol.task import Status, Task, task_id, task_number
+from sup.protocol.task import DEFAULT_GROUP, Status, Task, task_id, task_number
 from sup.protocol.text import likely, shortened
 from sup.protocol.wire import Envelope
 from sup.supervisor.daemon.batches import Batches
@@ -20,6 +20,7 @@ from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.old_workers import refusal_for
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Scheduler
+from sup.supervisor.daemon.names import check_is_not_foreign
 from sup.supervisor.daemon.runners import Runner
 from sup.supervisor.daemon.runners.far.runner import FarHosts
 from sup.supervisor.daemon.runners.local.runner import LocalRunner
@@ -79,6 +80,7 @@ class Call:
         self.id = envelope.id or ""
         self.config = envelope.config
         self._token = envelope.caller
+        self._directory = envelope.directory
 
     @cached_property
     def settings(self) -> Settings:
@@ -201,9 +203,18 @@ class Call:
             remedy = f"that is a group, and `sup tasks -g {shown} -q` lists its tasks"
         return SupError(Code.NOT_FOUND, f"no such task: {shown}; {remedy}")
 
+    def _find(self, reference: str, near: Near | None = None) -> Row | None:
+        row = self.table.find(reference, near)
+        is_by_name_alone = (
+            row and row.name == reference and not (near and near.group == row.group != DEFAULT_GROUP)
+        )
+        if row and is_by_name_alone and self._directory:
+            check_is_not_foreign(self.table, row, self._directory)
+        return row
+
     def row(self, reference: str, near: Near | None = None) -> Row:
         """Finds the row for a request that only reads, and so may mean another task when it is sent again."""
-        row = self.table.find(reference, near)
+        row = self._find(reference, near)
         # With its replacement removed, an earlier task of the name says nothing of the present.
         if row is None or (near and row.state.replaced_by and task_number(reference) is None):
             raise self.unknown_task(reference)
@@ -216,7 +227,7 @@ class Call:
 
     def _with_names_found(self, references: list[str], numbers: list[int | None]) -> list[int | None]:
         def find(reference: str, number: int | None) -> int | None:
-            return number or (row.number if (row := self.table.find(reference)) else None)
+            return number or (row.number if (row := self._find(reference)) else None)
 
         return numbers if all(numbers) else self.choose_once(lambda: list(map(find, references, numbers)))
 

@@ -305,6 +305,17 @@ def services_named(table: Table, name: str) -> list[Row]:
     return table.select("name = ? AND service AND NOT replaced ORDER BY number", visible(name))
 
 
+def named_in(table: Table, name: str, directory: str, or_below: bool) -> Row | None:
+    """Gives the latest task of a name that runs in the directory, or was submitted from it."""
+    place = (
+        "1 IN (instr(cwd || '/', ?2 || '/'), instr(submitted_from || '/', ?2 || '/'))"
+        if or_below
+        else "?2 IN (cwd, submitted_from)"
+    )
+    condition = f"name = ?1 AND NOT replaced AND {place} ORDER BY number DESC LIMIT 1"
+    return next(iter(table.select(condition, visible(name), visible(directory))), None)
+
+
 def groups_with_services(table: Table) -> set[str]:
     return {name for (name,) in table.read("SELECT DISTINCT queue FROM tasks WHERE service AND NOT replaced")}
 

@@ -9,14 +9,14 @@ from sup.protocol.home import without_ours
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.messages.groups import GroupSettings
 from sup.protocol.task import DEFAULT_GROUP, timestamp
-from sup.protocol.text import shortened
+from sup.protocol.text import sample, shortened
 from sup.protocol.units import format_size
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.model.groups import Group
 from sup.supervisor.daemon.model.row import MOST_DEPENDENCIES, Origin, Row
 from sup.supervisor.daemon.model.state import Queued
 from sup.supervisor.daemon.model.transitions import first_state
-from sup.supervisor.daemon.names import in_the_way, is_same_job
+from sup.supervisor.daemon.names import changed_variables, in_the_way, is_same_job
 from sup.supervisor.daemon.runners.local.directories import free_numbers
 from sup.supervisor.daemon.stopping import predecessors
 from sup.supervisor.daemon.store.rows import Environment, NewRows
@@ -33,14 +33,19 @@ def stored_environment(variables: dict[str, str]) -> Environment:
 def admit(call: Call, spec: JobSpec, variables: dict[str, str], parent: Row | None = None) -> Row:
     """Stores a row for a checked spec with its variables. The parent is by default the caller.
 
-    With `--replace`, it gives the live task of that name instead, if that is the same job.
+    With `--replace`, it gives the live task of that name instead, if that is the same job in the same environment.
     """
     number, environment = (
         next(free_numbers(call.parts.home, call.table.next_number())),
         stored_environment(variables),
     )
     row = new_row(call, number, spec, environment, parent)
-    if spec.replace and (same := _same_live_task(call, row)):
+    same = _same_live_task(call, row) if spec.replace else None
+    changed = []
+    # A far task has its host's environment, and none of the caller's.
+    if same and not spec.host:
+        changed = changed_variables(call.table.environment_of(same), without_ours(variables))
+    if same and not changed:
         call.table.replays.remember(call.id, ReplayStep.LEFT_ALONE, [same.number])
         return same
     make_way(call, row, variables)
@@ -50,6 +55,10 @@ def admit(call: Call, spec: JobSpec, variables: dict[str, str], parent: Row | No
         lambda: call.table.replays.remember(call.id, ReplayStep.SUBMITTED, [number]),
     )
     call.table.enqueue(row)
+    if same:
+        call.notices.append(
+            f"{row.id} replaces {same.id}, whose environment differs in {sample(changed, 'variable')}"
+        )
     return row
 
 

@@ -78,8 +78,7 @@ def _start_once(call: Call, admit_row: Callable[[], Row]) -> Waiting[Submitted]:
 def _leave_alone(call: Call, row: Row) -> Waiting[Submitted]:
     """Answers a `--replace` that changes nothing."""
     call.notices.append(
-        f"{row.id} is the same job, and was left alone; `sup restart {row.id} --update-env` starts it again "
-        "with your environment"
+        f"{row.id} is the same job, and was left alone; `sup restart {row.id}` starts it again"
     )
     if call.may_change(row):
         yield from _release(call, row)

@@ -77,6 +77,8 @@ class AgentDefinition:
     asking_mode: str | None = None
     model: str | None = None
     model_variable: str | None = None
+    # The commands that sup runs for the agent go without these. This is read from the settings, and is not stored.
+    secret_variables: list[str] | None = None
     install: str | None = None
     login: str | None = None
     auth_method: str | None = None

@@ -28,6 +28,7 @@ PRESETS = {
     "builtin": AgentDefinition(
         command=[sys.executable, "-P", "-m", "sup.supervisor.builtin"],
         model_variable="OPENAI_MODEL",
+        secret_variables=["OPENAI_API_KEY"],
         has_shell=False,
         config_files=[".config/sup", "$XDG_CONFIG_HOME/sup", "$SUP_CONFIG"],
         asks_before_tools=True,

@@ -195,6 +195,7 @@ _AGENT = _table(
         "login": _TEXT,
         "auth_method": _TEXT,
         "model_variable": _TEXT,
+        "secret_variables": _typed(list[str], 'an array such as ["MY_API_KEY"]'),
         "asks_before_tools": _FLAG,
         "has_shell": _FLAG,
         "config_files": _typed(list[str], 'an array such as [".mine", "mine.json"]', _paths),
@@ -327,12 +328,22 @@ def load_settings(path: str | None) -> Settings:
         raise SupError(Code.SETTINGS, f"{path}: {error}") from error
 
 
+def _settings_or_defaults(path: str | None) -> Settings:
+    """Settings that were broken since must not stop a queued task, which has stored what they said before."""
+    with contextlib.suppress(SupError):
+        return load_settings(path)
+    return Settings()
+
+
+def secret_variables(agent: AgentSpec | None, path: str | None) -> list[str]:
+    """Names the variables that an agent's commands and checks go without, since its model reads what they print."""
+    definition = _settings_or_defaults(path).definitions.get(agent.name or "") if agent else None
+    return (definition and definition.secret_variables) or []
+
+
 def guarded_definition(agent: AgentSpec, path: str | None) -> AgentDefinition:
     """Adds to a stored definition the guards that its release did not know, and all agents' `config_files`."""
-    settings, stored = Settings(), agent.definition
-    # Settings that were broken since must not stop a queued task, which has stored what they said before.
-    with contextlib.suppress(SupError):
-        settings = load_settings(path)
+    settings, stored = _settings_or_defaults(path), agent.definition
     now = settings.definitions.get(agent.name or "", stored)
     if stored.has_shell is None and not (stored.background_signs or stored.session_meta):
         stored = replace(

@@ -37,7 +37,12 @@ def complete_agent(call: Call, wanted: AgentSpec) -> tuple[AgentSpec, list[str],
         model=model,
         permissions=permissions,
         definition=replace(
-            definition, command=[], env={}, sandbox=None, config_files=call.settings.config_files
+            definition,
+            command=[],
+            env={},
+            secret_variables=None,
+            sandbox=None,
+            config_files=call.settings.config_files,
         ),
     )
     return _with_budget(call, agent, starter), definition.command, variables_of(definition, model)

@@ -28,6 +28,7 @@ from sup.supervisor.daemon.model.dependents import holds_up
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Queued, Running, Starting
 from sup.supervisor.daemon.names import in_doubt
+from sup.supervisor.daemon.settings import secret_variables
 from sup.supervisor.daemon.slices import Waiting
 from sup.supervisor.daemon.store.side_tables import ReplayStep
 from sup.worker.system.allowance import shortfalls
@@ -176,6 +177,8 @@ def complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
         environment = call.table.environment_of(call.agent) | {"PWD": spec.cwd}
         environment |= variables_for(call.agent.state.gpus) if call.agent.state.gpus else {}
         spec = replace(spec.with_surroundings_of(call.agent.spec), host_setup=call.agent.spec.host_setup)
+    if call.agent:
+        environment = _with_secrets_placed(call, call.agent, spec, environment)
     if spec.host:
         return _complete_for_host(call, spec, environment)
     if spec.is_for_slurm:
@@ -195,6 +198,18 @@ def complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
     )
     after = _earlier_ids(call, spec)
     return replace(spec, after=after, batch=None), check_environment(environment) | spec.env
+
+
+def _with_secrets_placed(
+    call: Call, agent: Row, spec: JobSpec, environment: dict[str, str]
+) -> dict[str, str]:
+    """Keeps an agent's key from its commands, and gives it to a sub-agent, also one that such a command starts."""
+    if not (names := secret_variables(agent.spec.agent, agent.origin.config)):
+        return environment
+    if spec.agent:
+        own = call.table.environment_of(agent)
+        return {name: own[name] for name in names if name in own} | environment
+    return {name: value for name, value in environment.items() if not (spec.inherit and name in names)}
 
 
 def _earlier_ids(call: Call, spec: JobSpec) -> list[str]:

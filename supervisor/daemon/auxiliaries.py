@@ -17,8 +17,9 @@ from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Scheduler
 from sup.supervisor.daemon.model.transitions import first_state
 from sup.supervisor.daemon.runners.local.directories import free_numbers
+from sup.supervisor.daemon.settings import secret_variables
 from sup.supervisor.daemon.stopping import ask_to_stop
-from sup.supervisor.daemon.store.rows import NewRows
+from sup.supervisor.daemon.store.rows import Environment, NewRows
 from sup.supervisor.daemon.store.table import Table, new_token
 
 
@@ -77,15 +78,21 @@ def _job_like(model: Row, parent: Row, role: Role, command: list[str], line: str
 
 def _add(table: Table, home: Home, spec: JobSpec, model: Row, parent: Row) -> Row:
     number = next(free_numbers(home, table.next_number()))
+    environments = []
+    if spec.role == Role.CHECK and (secrets := secret_variables(model.spec.agent, model.origin.config)):
+        variables = table.environment_of(model, with_own=False)
+        environments = [Environment({name: variables[name] for name in variables.keys() - secrets})]
+        spec = replace(spec, env={name: value for name, value in spec.env.items() if name not in secrets})
     origin = replace(
         model.origin,
+        environment=environments[0].digest if environments else model.origin.environment,
         token=new_token(number),
         created_at=timestamp(),
         depth=parent.origin.depth + 1,
         started_by=parent.id,
     )
     row = Row(number, spec, origin, first_state(spec, parent.number, parent.state.max_running, table.boot))
-    table.add(NewRows([], row))
+    table.add(NewRows(environments, row))
     table.enqueue(row)
     return row
 

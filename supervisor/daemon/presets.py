@@ -78,9 +78,11 @@ PRESETS = {
                     {"type": "system", "subtype": "session_state_changed"},
                     {"type": "result"},
                 ],
-                # Work in a worktree of Claude's own would be neither checked nor merged.
                 "options": {
-                    "disallowedTools": ["EnterWorktree", "ExitWorktree", "Agent(isolation:worktree)"]
+                    # Work in a worktree of Claude's own would be neither checked nor merged.
+                    "disallowedTools": ["EnterWorktree", "ExitWorktree", "Agent(isolation:worktree)"],
+                    # If it asked about every read, it could read nothing under `deny`, nor unattended under `ask`.
+                    "settings": {"permissions": {"ask": ["Read(.env*)", "Bash(* .env*)", "Bash(*/.env*)"]}},
                 },
             }
         },
@@ -186,7 +188,8 @@ PRESETS = {
         login="log in with `opencode auth login`",
     ),
     "qwen": AgentDefinition(
-        command=["qwen", "--acp"],
+        # Only a file of settings could make it ask instead, and sup's would take the place of the administrator's.
+        command=["qwen", "--acp", "--exclude-tools", "Read(**/.env),Read(**/.env*.local)"],
         config_files=[".qwen", ".agents", ".mcp.json", ".lsp.json", ".env"],
         # Its keys are in its settings. It gets no login of the discontinued Qwen OAuth, which it would refresh
         # by a rename within its own folder, so that the user would be left with a spent token.

@@ -64,6 +64,34 @@ def test_edits_covers_a_worktree_and_nothing_beside_it(sup, agent, model):
     assert ("nougat" in model.last_request) == (agent.name not in ("opencode", "gemini"))
 
 
+@only("claude", "qwen", "vibe")
+def test_an_env_file_is_not_read_unasked_and_its_example_is(sup, agent, model):
+    make_repository(sup.work)
+    for name, text in {".gitignore": ".env", ".env": "KEY=nougat", ".env.example": "KEY=fudge"}.items():
+        (sup.work / name).write_text(f"{text}\n")
+    # The preset's rules for Claude must add to the user's.
+    (sup.work / ".claude").mkdir()
+    (sup.work / ".claude/settings.json").write_text('{"permissions": {"ask": ["Bash(cat tracked.txt)"]}}')
+    task, shell = agent.run(permissions="edits"), agent.recipe.shell
+    calls = [agent.recipe.read(str(sup.work / ".env")), shell("cat .env"), shell("head -1 ./.env")]
+    for call in calls + [shell("cat tracked.txt")] * (agent.name == "claude"):
+        sup.client.send(task, model.cue(call, "Tried it."))
+        if agent.name != "qwen":  # which refuses
+            asks(sup, task)
+            sup.client.deny(task)
+        finishes_turn(sup, task)
+        assert "nougat" not in model.last_request
+    sup.client.send(task, model.cue(agent.recipe.read(str(sup.work / ".env.example")), "Read it."))
+    finishes_turn(sup, task)
+    assert "fudge" in model.last_request
+
+    sup.client.set_permissions(task, "allow")
+    sup.client.send(task, model.cue(calls[0], shell("cp .env.example .env"), "Copied it."))
+    finishes_turn(sup, task)
+    assert ("nougat" in model.last_request) == (agent.name != "qwen")
+    assert (sup.work / ".env").read_text() == "KEY=fudge\n"
+
+
 def test_an_exact_rule_covers_one_command_in_one_place_until_it_is_revoked(sup, agent, model):
     def is_asked_about(call):
         sup.client.send(task, model.cue(call, "Left it."))

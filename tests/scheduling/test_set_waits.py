@@ -211,3 +211,22 @@ def test_a_report_neither_retires_a_failure_nor_takes_it_in_for_the_user(sup):
     sup.cli("run", "--grid", "code=0", "-g", "sweep", "exit {code}")
     sup.cli("wait", "-g", "sweep", code=1)
     sup.cli("run", "-f", "-g", "sweep", "sup wait -g sweep", code=1)
+
+
+@pytest.mark.slow
+def test_a_loop_of_waits_for_any_in_a_task_gets_each_end_once_and_leaves_them_to_the_user(ci):
+    ids = [unreported(ci, line, group="ci").id for line in ("exit 3", "true")]
+    loop = ci.cli("run", "-f", "for turn in 1 2 3; do sup wait --any -g ci 2>/dev/null; done; true")
+    assert loop.stdout.split() == ids
+    unreported(ci, "true", group="ci")
+    ci.cli("wait", "-g", "ci", code=3)
+
+
+@pytest.mark.slow
+def test_a_failure_that_an_agent_has_waited_for_and_read_is_still_news_to_the_user(ci, agents):
+    failed = unreported(ci, "exit 3", group="ci")
+    line = f"sup wait --any {failed.id}; sup run -f --pty sup show {failed.id} | grep -q failed && echo read"
+    assert "read" in agents.transcript(agents.finish(f"run '{line}'", permissions="allow")).splitlines()
+    assert not ci.client.get(failed).seen
+    unreported(ci, "true", group="ci")
+    ci.cli("wait", "-g", "ci", code=3)

@@ -154,7 +154,8 @@ def select_all(call: Call, request: SelectAll) -> Waiting[list[str]]:
 def mark_seen(call: Call, request: MarkSeen) -> Waiting[None]:
     def mark(reference: str) -> None:
         # A viewer need not hear that the task was removed meanwhile.
-        if row := call.table.find(reference):
+        # What an agent has read of another's task, the user has not.
+        if (row := call.table.find(reference)) and call.may_change(row):
             call.table.apply(row, facts.Seen())
 
     yield from in_slices(mark, request.ids)

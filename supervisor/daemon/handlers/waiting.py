@@ -22,6 +22,7 @@ from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.slices import Pace, Waiting, in_slices
 from sup.supervisor.daemon.stopping import predecessors
 from sup.supervisor.daemon.store.queries import EndedTask, end_order, ended_in_set
+from sup.supervisor.daemon.store.side_tables import ReplayStep
 from sup.supervisor.daemon.store.table import NEW_EVENTS, NEW_FAILURE
 
 _NAMED_FAILURES = 10
@@ -41,7 +42,10 @@ def select_awaited(call: Call, request: SelectAwaited) -> Waiting[list[str]]:
             newest = row.number
             break
         repeated.setdefault(row.spec.repeats, row.number)
+    given = set(_ends_given(call)) if request.until == "any" else ()
     for task in ended:
+        if task.end_order in given:
+            continue
         if _counts(call, request, task, repeated.get(task.number, newest)):
             numbers.append(task.number)
         elif _is_worth_naming(call, request, task):
@@ -49,6 +53,11 @@ def select_awaited(call: Call, request: SelectAwaited) -> Waiting[list[str]]:
     if left_out:
         call.notices.append(_left_out_words(call, left_out))
     return list(map(task_id, sorted(numbers)))
+
+
+def _ends_given(call: Call) -> list[int | None]:
+    """Gives the `end_order` of the others' ends that waits for any have returned to the calling task's family."""
+    return (call.lineage and call.table.replays.recall(call.lineage[-1].id, ReplayStep.GIVEN_ENDS)) or []
 
 
 def _counts(call: Call, request: SelectAwaited, task: EndedTask, newest: int) -> bool:
@@ -200,13 +209,25 @@ def wait_until_ready(call: Call, request: WaitUntilReady) -> Waiting[list[Task]]
 def note_reported(call: Call, request: NoteReported) -> Waiting[None]:
     def note(id: str) -> None:
         # What a task has been told of another's task, the user has not.
-        is_for_user = not call.caller or (request.is_one_of_many and not call.agent)
+        is_for_user = not call.caller
         if not is_for_user and (row := call.table.find(id)):
             is_for_user = (call.agent or call.lineage[-1]) in call.table.ancestors(row)
+            is_that_end = not row.is_live and row.task.attempt == request.attempts[id]
+            if request.is_one_of_many and is_that_end and not (is_for_user or call.agent):
+                _note_given(call, row)
         if is_for_user and (number := task_number(id)):
             call.table.note_reported(number, request.attempts[id])
 
     yield from in_slices(note, request.attempts)
+
+
+def _note_given(call: Call, row: Row) -> None:
+    """Lets a loop of waits for any go on to the next end, while this one is still news to the user."""
+    ends, replays = dict.fromkeys([*_ends_given(call), end_order(call.table, row.number)]), call.table.replays
+    replays.forget(
+        call.lineage[-1].id, ReplayStep.GIVEN_ENDS
+    )  # The oldest entries are dropped, so it is made anew.
+    replays.remember(call.lineage[-1].id, ReplayStep.GIVEN_ENDS, list(ends))
 
 
 def _named(call: Call, ids: list[str], may_name_itself: bool = False) -> Waiting[list[Row]]:

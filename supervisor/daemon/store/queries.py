@@ -253,6 +253,7 @@ class EndedTask(NamedTuple):
     is_service: bool
     reported: int | None
     parent: int | None
+    end_order: int | None
 
 
 def ended_in_set(table: Table, group: str | None, project: list[str]) -> tuple[list[EndedTask], list[int]]:
@@ -266,7 +267,7 @@ def ended_in_set(table: Table, group: str | None, project: list[str]) -> tuple[l
         where = " OR ".join([inside] * len(project)) or "0"
         values = [_as_prefix(root) for root in project for _ in range(2)]
     query = f"""
-    SELECT number, status, replaced, service, reported, parent FROM tasks
+    SELECT number, status, replaced, service, reported, parent, end_order FROM tasks
     WHERE ({where}) AND NOT auxiliary ORDER BY number
     """
     found = list(map(EndedTask._make, table.read(query, *values)))
@@ -362,6 +363,10 @@ def statuses_of_batch(table: Table, batch: Batch) -> Counter[str]:
             )
         )
     )
+
+
+def completed_of_batch(table: Table, batch: Batch) -> list[Row]:
+    return table.select("number BETWEEN ? AND ? AND status = 'completed'", *batch)
 
 
 def all_numbers(table: Table) -> list[int]:

@@ -240,6 +240,9 @@ class ReplayStep(StrEnum):
     STOPPING = "stopping"
     NOTIFYING = "notifying"
     GROUP_REMOVED = "group removed"
+    GIVEN_ENDS = (
+        "given ends"  # This stands under a task's id, and has the `end_order` of ends in place of numbers.
+    )
 
 
 class Replays:

@@ -223,6 +223,11 @@ class Task(Sparse):
         return bool(self.changes["files"] if self.changes else self.started_at or self.attempt > 1)
 
     @property
+    def has_no_changes(self) -> bool:
+        """Says whether its worktree is known to hold no work, and none has been merged or pushed from there."""
+        return bool(self.changes and not (self.changes["files"] or self.merged_into or self.pushed_to))
+
+    @property
     def duration(self) -> float | None:
         """Gives the seconds for which the attempt ran, or has run by now."""
         if self.started_at is None:
@@ -265,7 +270,9 @@ def need_of(task: Task, parent: Task | None = None) -> AgentNeed | None:
     if task.status == Status.FAILED and (task.may_have_work or not task.seen):
         return AgentNeed.ATTENTION
     # Without a worktree nothing is counted, and nothing shows that the work was taken, but that it has been seen.
-    is_unread = not (task.worktree_path or task.seen or task.status == Status.KILLED)
+    # An agent that has changed nothing has left only its answer too, which may be a question or a refusal.
+    is_answer_all = not task.worktree_path or (task.has_no_changes and not (parent and parent.agent))
+    is_unread = is_answer_all and not (task.seen or task.status == Status.KILLED)
     return AgentNeed.REVIEW if task.may_have_work or is_unread else None
 
 

@@ -32,12 +32,12 @@ def change_words(changes: ChangeCount) -> str:
 
 
 def settled_word(task: Task) -> str:
-    """Says why an agent's work needs no review, if that is known."""
+    """Says why an agent has no work to merge, if that is known."""
     if not (task.agent and task.is_at_rest):
         return ""
     if task.merged_into or task.pushed_to:
         return "merged" if task.merged_into else "pushed"
-    return "no changes" if task.changes and not task.changes["files"] else ""
+    return "no changes" if task.has_no_changes else ""
 
 
 def need_words(task: Task, need: AgentNeed | None) -> str:
@@ -50,7 +50,7 @@ def need_words(task: Task, need: AgentNeed | None) -> str:
         case AgentNeed.REVIEW if size:
             return f"{need}{size}, {check}" if check else f"{need}{size}"
         case AgentNeed.REVIEW if task.worktree_path:
-            return f"{need} (not counted)"
+            return f"{need} ({'no changes' if task.has_no_changes else 'not counted'})"
         case AgentNeed.REVIEW if check and task.check_outcome != CheckOutcome.NONE:
             return f"{need}, {check}"
         case _:

@@ -12,6 +12,7 @@ from sup.supervisor.display.table import table_lines
 
 AGENT = Task(id="task_1", agent="a", status="completed", created_at=timestamp(), started_at=timestamp())
 WORK = {"worktree": "w", "worktree_path": "/w", "changes": {"files": 1, "added": 2, "removed": 1}}
+NO_WORK = WORK | {"changes": {"files": 0, "added": 0, "removed": 0}}
 IDLE = {"status": "running", "activity": "idle"}
 
 
@@ -23,6 +24,9 @@ IDLE = {"status": "running", "activity": "idle"}
         ({"seen": False, "status": "killed"}, ""),
         ({"seen": False, "status": "failed"}, "attention"),
         ({"status": "failed"}, ""),
+        (NO_WORK | {"seen": False, "check_outcome": "passed"}, "review (no changes)"),
+        (NO_WORK | {"seen": False, "merged_into": "main"}, "nothing (merged)"),
+        (NO_WORK, "nothing (no changes)"),
         (WORK | {"status": "failed"}, "attention +2 -1"),
         (WORK | {"status": "failed", "merged_into": "main"}, "nothing (merged)"),
         (WORK | {"changes": None}, "review (not counted)"),
@@ -36,7 +40,7 @@ IDLE = {"status": "running", "activity": "idle"}
 def test_what_an_agent_needs(fields, words):
     task = replace(AGENT, **fields)
     assert need_words(task, need_of(task)) == words
-    assert need_of(task, parent=AGENT) == (need_of(task) if task.worktree else None)
+    assert need_of(task, parent=AGENT) == (need_of(task) if task.may_have_work else None)
 
 
 def test_a_narrow_table_gives_the_detail_and_the_last_words_lines_of_their_own():

@@ -10,7 +10,7 @@ from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Scheduler
 from sup.supervisor.daemon.slices import in_turns
 from sup.supervisor.daemon.stopping import stop_in_slices
-from sup.supervisor.daemon.store.queries import statuses_of_batch
+from sup.supervisor.daemon.store.queries import completed_of_batch, statuses_of_batch
 from sup.supervisor.daemon.store.table import Consequences, Table
 from sup.worker.system.loop import Loop
 
@@ -56,7 +56,14 @@ class Batches:
         counts = statuses_of_batch(self._table, batch)
         ended = events.BatchEnded(counts[Status.COMPLETED], counts[Status.FAILED], counts[Status.KILLED])
         summary = f"the batch in {last.group} has ended: {ended.counts}"
+        if last.is_agent and last.spec.worktree and (unchanged := _count_without_changes(self._table, batch)):
+            summary += f"; {unchanged} of the completed changed nothing"
         notification = events.Notification("failed" if ended.failed else "done", summary)
         event = self._table.events.add(ended, last.task, notification)
         self._table.consequences.append(Consequences(last, [], [event]))
         tell_parent_of_batch(self._table, last, summary)
+
+
+def _count_without_changes(table: Table, batch: Batch) -> int:
+    """Counts the agents that have only answered, which may be with a question."""
+    return sum(row.task.has_no_changes for row in completed_of_batch(table, batch))

@@ -1,5 +1,6 @@
 """After a night, the table says what each agent needs, and a prompt sets any of them to work again."""
 
+import json
 import shlex
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from agents import script, update
 from harness import DEADLINE, until
 from probes import refusal
 from repositories import shell
+
+from sup.protocol.messages.queries import MarkSeen
 
 COST = update("usage_update", used=1, size=9, cost={"amount": 0.25, "currency": "USD"})
 NOTHING = {"files": 0, "added": 0, "removed": 0}
@@ -34,6 +37,20 @@ def test_the_work_of_an_agent_that_fails_is_counted(sup, agents, repository):
     assert all("attention +2 -0" in rows(sup)[task.id] for task in tasks)
 
 
+@pytest.mark.slow
+def test_an_agent_that_has_changed_nothing_is_not_announced_as_work_that_is_done(sup, agents, repository):
+    alone = agents.finish("say which?", worktree="alone", check="true")
+    lines = ["say which?", "touch new", "error 1 broken"]
+    options = {"agent": alone.agent, "worktree": "w{#}", "check": "true", "group": "night", "parallel": 2}
+    batch = sup.client.wait_all(sup.client.run_each(lines, "{}", **options), DEADLINE)
+    assert "review (no changes)" in rows(sup, "--type", "agent")[batch[0].id]
+    stored = map(json.loads, sup.cli("events", "--since", "0", "--no-follow").stdout.splitlines())
+    assert [event["summary"] for event in stored if "notification" in event] == [
+        "ended without changes; read its answer",
+        "the batch in night has ended: 2 completed, 1 failed; 1 of the completed changed nothing",
+    ]
+
+
 def test_the_table_lists_all_needs_first_and_folds_what_has_passed(sup, agents, repository):
     work = script(("run", "seq 3 > new"), "tool read x", COST, ("say", "All \x1b[2J done."))
     done = agents.start(work, worktree="done", check="true")
@@ -41,6 +58,8 @@ def test_the_table_lists_all_needs_first_and_folds_what_has_passed(sup, agents, 
     broken = agents.start("run 'echo > new'", worktree="broken", check="false", max_checks=1)
     reader = agents.start("say fine", worktree="reader", permissions="deny")
     sup.client.wait_all([done, moved, broken, reader], DEADLINE)
+    assert "review (no changes)" in rows(sup)[reader.id]
+    sup.connection.call(MarkSeen([reader.id]))
     cut = agents.start("touch new ; say begun ; hang", worktree="cut")
     agents.said(cut, "begun")
     sup.client.kill(cut)

@@ -199,6 +199,8 @@ def end_attempt(step: Transition, ending: Ending, lasted: float = 0.0, may_resta
     is_quiet = row.status == Status.KILLED or is_merged or step.state.is_foreground or row.is_auxiliary
     fault = detail_of(ending.detail) if row.status == Status.FAILED else None
     notification = None if is_quiet else notification_of(fault, ending.reason == Reason.REFUSAL, tools)
+    if notification and not fault and row.task.has_no_changes:
+        notification = events.Notification("done", "ended without changes; read its answer")
     step.announce(events.TaskEnded(tools), notification)
     step.effects.append(effects.TellParent())
 

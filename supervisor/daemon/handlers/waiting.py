@@ -224,9 +224,8 @@ def note_reported(call: Call, request: NoteReported) -> Waiting[None]:
 def _note_given(call: Call, row: Row) -> None:
     """Lets a loop of waits for any go on to the next end, while this one is still news to the user."""
     ends, replays = dict.fromkeys([*_ends_given(call), end_order(call.table, row.number)]), call.table.replays
-    replays.forget(
-        call.lineage[-1].id, ReplayStep.GIVEN_ENDS
-    )  # The oldest entries are dropped, so it is made anew.
+    # The oldest entries are dropped, so it is made anew.
+    replays.forget(call.lineage[-1].id, ReplayStep.GIVEN_ENDS)
     replays.remember(call.lineage[-1].id, ReplayStep.GIVEN_ENDS, list(ends))
 
 

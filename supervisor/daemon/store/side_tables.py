@@ -240,9 +240,8 @@ class ReplayStep(StrEnum):
     STOPPING = "stopping"
     NOTIFYING = "notifying"
     GROUP_REMOVED = "group removed"
-    GIVEN_ENDS = (
-        "given ends"  # This stands under a task's id, and has the `end_order` of ends in place of numbers.
-    )
+    # This stands under a task's id, and has the `end_order` of ends in place of numbers.
+    GIVEN_ENDS = "given ends"
 
 
 class Replays:

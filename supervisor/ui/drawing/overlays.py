@@ -9,7 +9,8 @@ from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.strip import Strip
 
-from sup.protocol.events import Event
+from sup.protocol import codec
+from sup.protocol.events import BatchEnded, Event
 from sup.protocol.task import Task
 from sup.supervisor.display.wording import fitted_title, title_of
 from sup.supervisor.ui.drawing.document import Document, Drawn
@@ -125,7 +126,7 @@ class Toasts(Vertical):
         glyph, style = _MARKS.get(event["notification"], ("✗", BAD))
         summary = ("refused: " if event["notification"] == "refused" else "") + event["summary"]
         if is_about_batch(event):
-            summary = summary.removeprefix(f"the batch in {task.group} ")
+            summary = f"has ended: {codec.decode(BatchEnded, event).counts}"
         title = fitted_title(task, _WIDTH - len("x  ^g opens")) if task.values else title_of(task)
         title = task.group if is_about_batch(event) and task.group else title
         lines = [spread([(f"{glyph} ", style), (title, BOLD)], [(" ^g opens", DIM)], _WIDTH)]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from sup.protocol.job_checks import invalid
 from sup.protocol.sbatch import Option, options_in
+from sup.protocol.sbatch_calls import leaves_a_job
 
 _HEAD = 256 * 1024
 _WORDS_LOOKED_AT = 32
@@ -20,11 +21,6 @@ _OPTION_OR_ASSIGNMENT = re.compile(r"[-+].*|\w+=.*|pipefail", re.DOTALL)
 _WRITTEN_WORD = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s;&|<>()'"\\])+""")
 _SCRIPT_NAME = re.compile(r"\S*\.(sbatch|slurm)|\S*\$\S*\.sh")
 _DIRECTIVE = re.compile(r"#(?:SBATCH|SLURM)(.*)")
-_SUBMITTING = re.compile(
-    r"(?:^|[;&|`{]|\$\(|\btrap +['\"]|\b(?:if|then|else|do|exec))[ \t]*(?:\S{0,99}/)?sbatch[ \t]((?:\\\n|.)*)",
-    re.MULTILINE,
-)
-_WAITING = re.compile(r"(?<!\S)(--wait|-W|--test-only)(?!\S)")
 _FOREIGN_DIRECTIVE = re.compile(r"#(PBS|BSUB)\s")
 
 
@@ -47,7 +43,8 @@ class Script(NamedTuple):
 
     @property
     def is_whole(self) -> bool:
-        return len(os.fsencode(self.text)) < _HEAD
+        """A file that is not text is left unread."""
+        return 0 < len(os.fsencode(self.text)) < _HEAD
 
     @property
     def has_options(self) -> bool:
@@ -56,14 +53,6 @@ class Script(NamedTuple):
     @property
     def has_array(self) -> bool:
         return any(re.match(r"#SBATCH\s(.*\s)?(--array|-a)", line) for line in self._header)
-
-    @property
-    def submits_jobs(self) -> bool:
-        """Says whether a line seems to run an `sbatch` that does not wait for its job."""
-        if re.match(r"#!.*(python|perl|Rscript|julia)", self.text):
-            return False
-        code = re.sub(r"(?<!\S)#.*", "", self.text)
-        return any(not _WAITING.search(found[1]) for found in _SUBMITTING.finditer(code))
 
     @property
     def foreign_directive(self) -> str | None:
@@ -88,7 +77,7 @@ def script_of(command: Sequence[str], directory: str, path: str | None) -> Scrip
             folders = [] if "/" in word else (path or os.defpath).split(":")
             # A program is looked for on the PATH alone, and an interpreter's script first in the directory.
             folders = folders if folders and word == command[0] else ["", *folders]
-            found = (_read(word, os.path.join(directory, folder)) for folder in folders)
+            found = (_read(word, os.path.join(directory, folder), is_run=True) for folder in folders)
             return next(filter(None, found), None)
     return None
 
@@ -165,8 +154,20 @@ def unseen_scripts(command: Sequence[str], directory: str) -> list[str]:
     return [word for word in likely if not _read(word, directory)]
 
 
-def line_of(command: Sequence[str]) -> Script | None:
-    return Script("the command", command[2][:_HEAD]) if _is_line(command) else None
+def check_waits_for_jobs(script: Script | None, command: Sequence[str]) -> None:
+    codes = {"the command": command[2][:_HEAD]} if _is_line(command) else {}
+    if script:
+        runner = _runner_of(script, command)
+        is_left_to_shell = runner in _RUN_PROGRAMS and not script.text.startswith("#!")
+        if is_left_to_shell or runner in ("source", ".") or is_for_shell(script, command):
+            codes[script.name] = script.text
+    for name, code in codes.items():
+        if leaves_a_job(code):
+            raise invalid(
+                f"{name} runs `sbatch`, and would count as completed before that job has run; add --wait "
+                "there, replace a script's call of itself with --restart on-limit, or write `command sbatch` "
+                "if the task does not need that job"
+            )
 
 
 def first_words(command: Sequence[str]) -> list[str]:
@@ -204,7 +205,7 @@ def _words_of(command: Sequence[str]) -> list[str]:
     return words
 
 
-def _read(name: str, directory: str) -> Script | None:
+def _read(name: str, directory: str, is_run: bool = False) -> Script | None:
     """Gives None for a file that is missing. Any other failure raises, since the file may have options."""
     path = _path_of(name, directory)
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
@@ -212,7 +213,8 @@ def _read(name: str, directory: str) -> Script | None:
     try:
         with open(path, "rb") as file:
             # A command's other words may be many large files of data.
-            head = file.read(_HEAD) if file.peek().lstrip().startswith(b"#") else b""
+            is_wanted = file.peek().lstrip().startswith(b"#") or (is_run and b"\0" not in file.peek())
+            head = file.read(_HEAD) if is_wanted else b""
             return Script(name, os.fsdecode(head), os.access(path, os.X_OK))
     except OSError as error:
         raise invalid(f"cannot look for #SBATCH lines in {name}: {error.strerror}") from error

@@ -9,15 +9,28 @@ from dataclasses import replace
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.files import Directory
-from sup.protocol.job_script import Script, is_for_shell, script_of, with_script_at
+from sup.protocol.job_script import (
+    Script,
+    check_waits_for_jobs,
+    is_for_shell,
+    runs,
+    script_of,
+    with_script_at,
+)
 from sup.protocol.jobspec import JobSpec, KeptScript
 
 _COPY = "script"
 _OWN_PLACE = re.compile(r"\$\{?0|BASH_SOURCE|BASH_ARGV0|ZSH_ARGZERO|%[xN]\}")
+_NO_PLACE = re.compile(r"\b[gm]?awk\b[^'\"\n;|]*(?:'.' *)?'[^']*'|\b[Uu]sage:? +(?:sbatch +)?\$\{?0")
 
 
 def _digest(script: Script) -> str:
     return hashlib.sha256(os.fsencode(script.text)).hexdigest()
+
+
+def _needs_its_place(text: str) -> bool:
+    """The `$0` of awk is a line of input, and that of a usage message is only shown."""
+    return bool(_OWN_PLACE.search(text) and _OWN_PLACE.search(_NO_PLACE.sub("", text)))
 
 
 def _on_disk(spec: JobSpec, variables: Mapping[str, str]) -> Script | None:
@@ -31,12 +44,18 @@ def script_to_keep(spec: JobSpec, variables: Mapping[str, str]) -> KeptScript | 
         return None
     if not (script := _on_disk(spec, variables)):
         return spec.script
+    check_waits_for_jobs(script, spec.command)
     if not (spec.script or script.has_options or script.name.endswith((".sbatch", ".slurm"))):
         return None
     # A copy would not find the files beside the original, by `dirname $0` or by Python's `import`.
-    may_move = is_for_shell(script, spec.command) and script.is_whole and not _OWN_PLACE.search(script.text)
+    may_move = is_for_shell(script, spec.command) and script.is_whole and not _needs_its_place(script.text)
     text = sys.intern(script.text) if may_move else None  # The tasks of a batch share it.
     return KeptScript(name=script.name, digest=_digest(script), text=text)
+
+
+def is_edited(spec: JobSpec, variables: Mapping[str, str]) -> bool:
+    script = _on_disk(spec, variables)
+    return bool(spec.script and script and _digest(script) != spec.script.digest)
 
 
 def script_to_run(spec: JobSpec, variables: Mapping[str, str]) -> Script | None:
@@ -59,7 +78,9 @@ def with_script_copied(spec: JobSpec, variables: Mapping[str, str], directory: s
         return spec
     script_to_run(spec, variables)
     path = os.path.join(directory, _COPY)
-    if kept.text is not None and (command := with_script_at(spec.command, kept.name, path)):
+    command = with_script_at(spec.command, kept.name, path)
+    # A line that runs the script once more would get the file itself then.
+    if kept.text is not None and command and not runs(command, Script(kept.name, kept.text)):
         Directory(directory).replace(_COPY, os.fsencode(kept.text))
         os.chmod(path, 0o700)
         if os.access(path, os.X_OK):  # The home may be on a disk that is mounted with `noexec`.

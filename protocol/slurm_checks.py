@@ -7,8 +7,8 @@ from dataclasses import replace
 from sup.protocol.job_checks import invalid
 from sup.protocol.job_script import (
     check_can_run,
+    check_waits_for_jobs,
     first_words,
-    line_of,
     runs,
     script_of,
     scripts_named_in,
@@ -49,13 +49,7 @@ def with_request_checked(
     ):
         remedy = "begin with it, and put what comes before into the script or the host's `setup`"
         raise invalid(f"{other.name} has --array, which counts only if the command begins with it; {remedy}")
-    for each in (script, line_of(command)):
-        if each and each.submits_jobs:
-            raise invalid(
-                f"{each.name} runs `sbatch`, and would count as completed before that job has run; add --wait "
-                "there, replace a script's call of itself with --restart on-limit, or write `command sbatch` "
-                "if the task does not need that job"
-            )
+    check_waits_for_jobs(script, command)
     spec = replace(spec, script=script_to_keep(replace(spec, script=None), variables))
     if not is_first:
         return spec

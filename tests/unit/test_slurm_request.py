@@ -9,8 +9,9 @@ import pytest
 from sup.protocol.errors import SupError
 from sup.protocol.job_script import Script, check_can_run, script_of, scripts_named_in
 from sup.protocol.jobspec import JobSpec
-from sup.protocol.kept_script import with_script_copied
+from sup.protocol.kept_script import script_to_keep, with_script_copied
 from sup.protocol.sbatch import Option
+from sup.protocol.sbatch_calls import leaves_a_job
 from sup.protocol.slurm_checks import with_request_checked
 from sup.protocol.slurm_request import SlurmRequest, request_of
 from sup.supervisor.client.arrays import read_array
@@ -186,10 +187,41 @@ def test_a_script_that_would_fail_on_the_node_is_refused_at_once(command, text, 
         ("sbatch --time=5 \\\n  --wait next.sh", False),
         ("# usage: cd here; sbatch job.sh", False),
         ("echo run it with sbatch job.sh", False),
+        ('echo "when done, do sbatch a; sbatch b, or \\`sbatch c\\`"', False),
+        ("echo 'next:\n  sbatch a' $(date) then sbatch b", False),
+        ("cat <<-'EOF' >&2\nIt's run so:\n  sbatch job\n\tEOF", False),
+        ("cat <<EOF\nIt's\nEOF\nsbatch 'a'", True),
+        ("cat <<EOF | sbatch\ntrain\nEOF", True),
+        ("sbatch --wait <<EOF\ntrain\nEOF", False),
+        ('# It\'s next.\necho "id #$(sbatch "$next")"', True),
+        ('id="$(sbatch -J "a b" --wait)"', False),
+        ("sbatch a; sbatch --wait b", True),
+        ("for x in 1 2; do LR=$x sbatch a; done", True),
+        ("ls *.sh | xargs -n 1 sbatch", True),
+        ("case $1 in\n  a) sbatch a;;\nesac", True),
+        ("bash -c 'sbatch a'", True),
+        ("sbatch --version; which sbatch; SUBMIT=/usr/bin/sbatch", False),
+        ('if [ -z "$SLURM_JOB_ID" ]; then\n  exec sbatch "$0"\nfi', False),
+        ('[[ -z "${SLURM_JOB_ID:-}" ]] && exec sbatch "$0"', False),
+        ('if [ -z "$SLURM_JOB_ID" ]; then exit; else sbatch next; fi', True),
     ],
 )
 def test_a_script_that_submits_a_job_of_its_own_is_known(line, submits):
-    assert Script("job", f"#!/bin/sh\n{line}\n").submits_jobs == submits
+    assert leaves_a_job(f"#!/bin/sh\n{line}\n") == submits
+
+
+def test_shell_code_is_looked_at_whenever_it_is_read(tmp_path):
+    (tmp_path / "job").write_text("sbatch = 1\n")
+    job = JobSpec(command=["python3", "job"], cwd=str(tmp_path), sbatch=[])
+    assert with_request_checked(job, {}) == job
+    with pytest.raises(SupError, match="add --wait"):
+        script_to_keep(replace(job, command=["sh", "job"]), {})
+
+
+def test_a_script_without_a_first_comment_is_kept_whole(tmp_path):
+    (tmp_path / "a.sbatch").write_text("exit 3\n")
+    job = with_request_checked(JobSpec(command=["sh", "a.sbatch"], cwd=str(tmp_path), sbatch=[]), {})
+    assert subprocess.call(with_script_copied(job, {}, str(tmp_path)).command, cwd=tmp_path) == 3
 
 
 def test_an_array_that_would_not_count_is_refused(tmp_path):
@@ -216,7 +248,8 @@ def submitted_and_edited(folder, command, text, **options):
     [["./job", "job"], ["sh", "-e", "job", "job"], ["sh", "-c", "cd . && A='; job ' sh j'o'b job|cat"]],
 )
 def test_a_job_script_runs_as_it_was_submitted(tmp_path, command):
-    command = submitted_and_edited(tmp_path, command, "#!/usr/bin/env sh\n#SBATCH -N1\necho $1\n")
+    text = "#!/usr/bin/env sh\n#SBATCH -N1\necho ${1?usage: $0 X} | awk -F, '{print $0}'\n"
+    command = submitted_and_edited(tmp_path, command, text)
     assert subprocess.check_output(command, cwd=tmp_path) == b"job\n"
 
 
@@ -226,6 +259,7 @@ def test_a_job_script_runs_as_it_was_submitted(tmp_path, command):
         (["./job"], "cd $(dirname $0)", []),
         (["python3", "job"], "import sibling", []),
         (["./job"], "true", ["task_1"]),
+        (["sh", "-c", "./job 1 && ./job 2"], "true", []),
     ],
 )
 def test_an_edited_script_for_which_no_copy_can_stand_in_does_not_start(tmp_path, command, line, after):

@@ -68,6 +68,7 @@ def test_a_script_runs_as_it_was_submitted_until_a_restart(user, slurm):
         write(user.home, "job.sh", f"\n#SBATCH --hold\n{line}\n")
         user.run("-n", name, "./job.sh")
     write(user.home, "job.sh", "\n#SBATCH -N1\necho 3\n")
+    assert "does not take the edit" in user.cli("restart", "one").stderr
     for name in ("one", "two", "placed"):
         slurm.ask("scontrol", "release", user.detailed(name, "JobHeldUser")["job_id"])
     assert [user.cli("output", "-f", name).stdout for name in ("one", "two")] == ["1\n", "2\n"]

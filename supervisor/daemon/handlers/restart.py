@@ -6,7 +6,7 @@ from itertools import chain
 
 from sup.protocol.errors import TASK, Code, Fault, SupError
 from sup.protocol.job_checks import check_environment
-from sup.protocol.kept_script import script_to_keep
+from sup.protocol.kept_script import is_edited, script_to_keep
 from sup.protocol.messages.control import Restart, RestartResult
 from sup.protocol.task import Reason, Status, task_id, task_number
 from sup.protocol.text import sample
@@ -186,6 +186,8 @@ def _restart_all(
                 call.table.replays.note_progress(call.id, row.number)
                 if row.has_budget and call.is_person:
                     budgets.renew(call.table, call.scheduler.running_rows, row)
+            else:
+                _tell_of_edit_not_taken(call, row)
         except SupError as error:
             errors.append(Fault.of(error))
         else:
@@ -215,6 +217,12 @@ def _take_edited_script(call: Call, row: Row) -> None:
             call.table.apply(row, facts.ScriptChanged(script))
             notice = f"{script.name} has changed, and the restart runs it as it is now"
             call.notices += [] if notice in call.notices else [notice]
+
+
+def _tell_of_edit_not_taken(call: Call, row: Row) -> None:
+    if row.spec.script and is_edited(current_spec(row), call.table.environment_of(row)):
+        notice = f"a queued task does not take the edit of {row.spec.script.name}; kill it, then restart it"
+        call.notices += [] if notice in call.notices else [notice]
 
 
 def _check_allowed(call: Call, row: Row) -> None:

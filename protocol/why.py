@@ -28,9 +28,8 @@ class Cause(StrEnum):
     HOST = "host"
     LOGIN = "login"
     OTHERS_RATE_LIMIT = "others_rate_limit"
-    GPUS = (
-        "gpus"  # The number is how many it needs. A task that comes first has a claim to those that are free.
-    )
+    # The number is how many it needs. A task that comes first has a claim to those that are free.
+    GPUS = "gpus"
     GPU_CHECK = "gpu_check"
     GPUS_BUSY = "gpus_busy"  # The quote names the GPUs that others use, and the number counts them.
     GPUS_RULED_OUT = "gpus_ruled_out"  # The settings have lost too many of those that it may have.

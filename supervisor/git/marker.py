@@ -26,9 +26,8 @@ class Marker:
     # The work begins after this commit. That is the first one, unless the branch had work when sup took it up.
     foundation: str | None = None
     is_from_remote: bool = False
-    trunk: str | None = (
-        None  # This is the repository's default branch, if it lacked commits of the base then.
-    )
+    # This is the repository's default branch, if it lacked commits of the base then.
+    trunk: str | None = None
     merged: str | None = None  # Release 0.2 noted its last merge here.
 
     @property

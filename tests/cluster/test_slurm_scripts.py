@@ -74,7 +74,7 @@ def test_a_script_runs_as_it_was_submitted_until_a_restart(user, slurm):
     assert [user.cli("output", "-f", name).stdout for name in ("one", "two")] == ["1\n", "2\n"]
     assert (task := user.wait("placed"))["reason"] == "start_failed" and "has changed" in task["detail"]
     assert "has changed" in user.cli("restart", "placed").stderr
-    user.cli("rerun", "one")
+    assert "has changed" in user.cli("rerun", "one").stderr
     for name in ("one", "placed"):
         assert user.wait(name)["status"] == "completed" and user.cli("output", name).stdout == "3\n"
 

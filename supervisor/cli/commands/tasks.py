@@ -92,9 +92,8 @@ def tasks(
     if not (is_whole or live):
         query.ended_limit, query.folds, query.with_needs = _ENDED_SHOWN, not search, True
     if is_terminal() and not is_whole:
-        query.queued_limit = (
-            _QUEUED_SHOWN  # A script takes each line for a task, so it gets every queued one.
-        )
+        # A script takes each line for a task, so it gets every queued one.
+        query.queued_limit = _QUEUED_SHOWN
 
     def fetch() -> Listing:
         listing = queries.listing(connection, query, limit)

@@ -55,9 +55,10 @@ def rerun(call: Call, request: Rerun) -> Waiting[Submitted]:
         spec, variables = _copy_of(call, old)
         if request.synced:
             spec = replace(request.synced.applied_to(spec), needs_fresh_worktree=False)
-        spec = replace(
-            with_host_settings(call, spec, request.host_settings), script=script_to_keep(spec, variables)
-        )
+        script = script_to_keep(spec, variables)
+        if script and spec.script and script != spec.script:
+            call.notices.append(f"{script.name} has changed, and the rerun runs it as it is now")
+        spec = replace(with_host_settings(call, spec, request.host_settings), script=script)
         row = admit(call, with_input(spec, request.input), variables, call.table.get(old.state.parent))
         if call.is_person:
             budgets.renew(call.table, call.scheduler.running_rows, row)

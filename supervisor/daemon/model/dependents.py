@@ -19,9 +19,8 @@ class _Wait:
     key: _Key
     pending: set[int] = field(default_factory=set)
     completed: set[int] = field(default_factory=set)  # The rows do not say this yet.
-    failed: set[int] = field(
-        default_factory=set
-    )  # Nor this, which a later replacement must not undo for some.
+    # Nor this, which a later replacement must not undo for some.
+    failed: set[int] = field(default_factory=set)
     rows: dict[Row, None] = field(default_factory=dict)
 
 

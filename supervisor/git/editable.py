@@ -29,6 +29,7 @@ _IGNORING_PATH = re.compile(
 _WRITING_NO_CACHE = re.compile(
     rf"PYTHONDONTWRITEBYTECODE|(\b{_PYTHON.pattern}|\(PYTHON\))(\s+-\w+)*\s+-[a-z]*B"
 )
+_RULE = re.compile(r"(?m)^([\w./ -]+):(?!:?=).*(?:\n+\t.*)*")
 _WORD = re.compile(r"""[^\s;&|()<>'"`=]+""")
 # The task's Python runs this, so it keeps to what Python 3.6 has. It takes the checkouts, and prints `_Imports`.
 _QUESTION = """
@@ -211,10 +212,25 @@ def _unseen_scripts(path: str, line: str) -> dict[str, str]:
                 text = file.read(1 << 16)
                 is_script = name.endswith((".sh", "Makefile")) or re.match(r"#!.*sh\b", text)
                 text = re.sub(r"(?m)^\s*#.*", "", text)
+                if name.endswith("Makefile"):
+                    text = _without_unused_rules(text, set(words))
                 text = re.sub(r"PYTHONPATH( *:=| +=) *", "PYTHONPATH=", text)  # Make allows these forms.
                 if is_script and (_WRITING_NO_CACHE.search(text) or _IGNORING_PATH.search(text)):
                     scripts[name] = text
     return scripts
+
+
+def _without_unused_rules(makefile: str, words: set[str]) -> str:
+    """Keeps the rules that the words of a line lead to, or else those of the first target."""
+    rules = {rule[0]: set(rule[1].split()) for rule in _RULE.finditer(makefile) if rule[1][0] != "."}
+    if not any(targets & words for targets in rules.values()):
+        words = words.union(*list(rules.values())[:1])
+    words = words.union(_WORD.findall(_RULE.sub("", makefile)))
+    while used := [rule for rule, targets in rules.items() if targets & words]:
+        for rule in used:
+            del rules[rule]
+            words.update(_WORD.findall(rule))
+    return _RULE.sub(lambda rule: "" if rule[0] in rules else rule[0], makefile)
 
 
 def _check_text(

@@ -11,6 +11,7 @@ from enum import StrEnum
 
 from sup.protocol.files import replace_file
 from sup.supervisor.git.git import Git
+from sup.supervisor.git.python_path.sitecustomize import CACHE_FOLDER
 
 # A larger file is known by its size and time, since each diff would otherwise read it.
 _LARGEST_READ = 1 << 20
@@ -63,7 +64,7 @@ class Caches:
         if os.path.isfile(tag):
             with contextlib.suppress(OSError), open(tag, "rb") as file:
                 return file.read(len(_CACHE_SIGNATURE)) == _CACHE_SIGNATURE
-        return os.path.basename(folder) == "__pycache__"
+        return os.path.basename(folder) in ("__pycache__", CACHE_FOLDER)
 
 
 class Record:

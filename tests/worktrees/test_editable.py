@@ -11,6 +11,7 @@ from harness import DEADLINE
 from probes import refusal
 from repositories import shell
 
+from sup.protocol.errors import SupError
 from sup.supervisor.git.editable import check_tests_worktree, environment_in
 
 WHERE = "python -c 'import pkg; print(pkg.__file__)'"
@@ -78,8 +79,8 @@ def test_a_script_that_replaces_the_path_fails_the_check(repository):
     active, path = install(repository, "src/pkg"), repository / ".sup/worktrees/w"
     shell(f"git worktree add -q {path}")
 
-    def check(value):
-        (path / "test.sh").write_text(f"PYTHONPATH={value} {WHERE}")
+    def check(value, then=""):
+        (path / "test.sh").write_text(f"PYTHONPATH={value} {WHERE}; {then}")
         command = [sys.executable, "-m", "sup.supervisor.git.check", "../why", path, "sh test.sh"]
         environment = os.environ | active | {"PYTHONDONTWRITEBYTECODE": "1"}
         return subprocess.run(command, cwd=path, env=environment, capture_output=True, text=True)
@@ -87,10 +88,35 @@ def test_a_script_that_replaces_the_path_fails_the_check(repository):
     stray = check(".")
     assert stray.returncode == 1 and f"it tested {repository}/src/pkg/__init__.py" in stray.stderr
     assert "since test.sh replaces PYTHONPATH" in check(". PYTHONDONTWRITEBYTECODE=1").stderr
+    tidy = "find . -name '*.pyc' -delete; find . -name __pycache__ -prune -exec rm -r {} +"
+    assert f"it tested {repository}/src/pkg in place" in check(".", tidy).stderr
     for value in ("src", "$PYTHONPATH:."):
         done = check(value)
         assert (done.returncode, done.stdout) == (0, f"{path}/src/pkg/__init__.py\n")
     assert shell("git status --porcelain -uall", path) == "?? test.sh"
+
+
+@pytest.mark.slow
+def test_only_the_rules_that_a_check_makes_count(repository, monkeypatch):
+    active, path = install(repository, "src/pkg"), repository / ".sup/worktrees/w"
+    shell(f"git worktree add -q {path}")
+    monkeypatch.chdir(path)
+    rules = ".PHONY: test wheel\nall: test wheel\ntest:\n\tpytest\nwheel:\n\ttrue\n\n\tpython -I -m build\n"
+    (path / "Makefile").write_text(rules)
+    check_tests_worktree(str(path), os.environ | active, "make test")
+    for line in ("make", "make -s all", "make test wheel"):
+        with pytest.raises(SupError, match="Makefile has Python ignore"):
+            check_tests_worktree(str(path), os.environ | active, line)
+
+
+@pytest.mark.slow
+def test_sups_search_for_scripts_does_not_read_left_out_files(repository):
+    shell(f"git worktree add -q {(path := repository / '.sup/worktrees/w')}")
+    command = [sys.executable, "-m", "sup.supervisor.git.check", "../why", path]
+    subprocess.run([*command, "echo why > failure.txt; false"], cwd=path)
+    os.utime(path / "failure.txt", (1, 5))
+    subprocess.run([*command, "true"], cwd=path, check=True)
+    assert (path / "failure.txt").stat().st_atime == 1
 
 
 def test_the_agent_and_its_check_import_the_worktrees_code(sup, agents, repository):

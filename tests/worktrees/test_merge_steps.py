@@ -123,7 +123,7 @@ def test_a_check_does_not_pass_thanks_to_files_that_stay_behind(repository):
     commit("printf '%s\\n' lib/ data/ build/ node_modules/ '*.log' '*.xml' .env > .gitignore")
     tree = new_worktree("work")
     commit("echo 'from lib import util' > app.py; touch src/index.ts", tree)
-    ordinary = "node_modules/a.js build/a.js lib/index.js run.log .env"
+    ordinary = "node_modules/a.js build/a.js lib/index.js run.log .env data/a.gcno"
     needed = ["data/schema.json", "lib/util.py", "snapshot", "src/build/a.txt"]
     shell("mkdir lib data build node_modules src/build", tree)
     shell(
@@ -133,11 +133,14 @@ def test_a_check_does_not_pass_thanks_to_files_that_stay_behind(repository):
     check = f"{sys.executable} app.py; cat {ordinary} data/s* src/build/*; echo 2 > report.xml"
     check += "; cat snap* || ! echo 1 > snap''shot"
     shell(f"{sys.executable} -m py_compile lib/util.py", tree)
+    shell("echo 1 > data/util.js", tree)  # Only its name is that of an import.
     assert refused(tree, goes_forward=True, check=check) == "the check failed"
     assert refused(tree, check=check).split()[-5:] == ["git:", *needed]
     shell(f"git add -f {' '.join(needed[1:])}; cp -r data {repository}", tree)
     check += "; test -e made || echo 1 > made; cat made"
+    os.utime(unread := tree / "data/unread.csv", (2000, 1000))
     merge(tree, check=check)
+    assert (unread.stat().st_atime, unread.stat().st_mtime) == (2000, 1000)
     commit("echo more > file", tree)
     merge(tree, check=check)
     assert shell("cat file lib/util.py") == "more\n1"

@@ -85,12 +85,16 @@ class Delivery:
 
     def _check(self) -> str | None:
         """Checks the files of HEAD, and says how that failed."""
-        git, head = self._git, self._git.head()
+        head = self._git.head()
         self._check_undisturbed()
-        needed = None
-        if line := self._others.check_line():
-            self._steps.check_submodules()
-            needed = NeededFiles(git, line)
+        if not (line := self._others.check_line()):
+            return self._run_check(head, None)
+        self._steps.check_submodules()
+        with contextlib.closing(NeededFiles(self._git, line)) as needed:
+            return self._run_check(head, needed)
+
+    def _run_check(self, head: str, needed: NeededFiles | None) -> str | None:
+        git = self._git
         failure = self._others.check()
         self._check_undisturbed()
         if git.head() != head:
@@ -103,7 +107,8 @@ class Delivery:
         if not failure and needed and (files := needed.found()):
             cause = "the check may have passed thanks to ignored or left-out files, which are not part of the work"
             remedy = (
-                f"take them with {git_command(git, 'add', '-f', 'FILE')}, or delete them, "
+                "delete those that the check makes itself or does not need, "
+                f"and take the others with {git_command(git, 'add', '-f', 'FILE')}, "
                 f"or copy them to {needed.main} if they must stay out of git"
             )
             raise refusal(f"{cause}; {remedy}", files)

@@ -18,7 +18,7 @@ from sup.supervisor.git.git import Git, folders_above
 # Nobody expects these in git: what is hidden, as a `.env` or a tool's state, dependencies, logs and compiled files.
 _ORDINARY = re.compile(
     r"(^|/)(\.|(node_modules|bower_components|site-packages|[^/]+\.(egg|dist)-info)/)"
-    r"|(\.(log|lock|pyc|[ado]|so|dylib|class|jar|tsbuildinfo)|(^|/)_version\.py|-lock\.\w+)$"
+    r"|(\.(log|lock|pyc|[ado]|gc(da|no|h)|so|dylib|class|jar|tsbuildinfo)|(^|/)_version\.py|-lock\.\w+)$"
 )
 # Such a folder is a build's only at the top of a project. Further down, it may be a package that a pattern has caught.
 _OUTPUT = re.compile(r"_?build([-_].*)?|cmake-build.*|dist|out|target|bin|obj|vendor|deps|coverage|logs?|tmp")
@@ -35,6 +35,7 @@ _BUILT = {
     r"\.in": "",
 }
 _CODE = re.compile(r"\.(py|[ch](pp)?|cc|rs|go|java|kt|scala|cs|swift|exs?|[cm]?[jt]sx?)$")
+_READ_EACH_TIME = re.compile(r"\.(py|[cm]?[jt]sx?)$")
 _PROGRAM_STARTS = (b"\x7fELF", b"\xcf\xfa\xed\xfe")
 
 
@@ -53,6 +54,7 @@ class NeededFiles:
         self.main = self._git.worktrees()[0]["worktree"]
         self._is_output = functools.cache(self._look_at)
         self._before: dict[str, _Before] = {}
+        self._last_reads: dict[str, int] = {}  # These are the true access times of the files that are marked.
         for name in self._unexplained():
             with contextlib.suppress(OSError):
                 self._watch(name)
@@ -93,7 +95,7 @@ class NeededFiles:
         facts = os.lstat(path := self._path(name))
         if not stat.S_ISREG(facts.st_mode):
             return
-        unread = _mark_unread(path)
+        unread = self._mark_unread(path)
         with open(path, "rb") as file:
             if file.read(4) in _PROGRAM_STARTS:
                 return
@@ -104,8 +106,23 @@ class NeededFiles:
             if name.endswith(".py")
             else []
         )
-        read = {each: _mark_unread(each) for each in (path, *compiled)}
+        read = {each: self._mark_unread(each) for each in (path, *compiled)}
         self._before[name] = _Before(facts.st_mtime_ns, read, shows_reads and facts.st_size > 0)
+
+    def _mark_unread(self, path: str) -> int | None:
+        """Gives the new access time. Most file systems note a read only if the last one was before the last write."""
+        facts = os.lstat(path)
+        self._last_reads.setdefault(path, facts.st_atime_ns)
+        with contextlib.suppress(OSError):
+            os.utime(path, ns=(facts.st_mtime_ns - 2 * 10**9, facts.st_mtime_ns), follow_symlinks=False)
+        return _last_read(path)
+
+    def close(self) -> None:
+        """Puts the access times back, since scratch file systems delete what seems long unused."""
+        for path, last_read in self._last_reads.items():
+            with contextlib.suppress(OSError):
+                if (facts := os.lstat(path)).st_atime_ns < last_read:
+                    os.utime(path, ns=(last_read, facts.st_mtime_ns), follow_symlinks=False)
 
     def found(self) -> set[str]:
         """Is called once the check has passed."""
@@ -123,7 +140,8 @@ class NeededFiles:
             return True
         if name in map(os.path.normpath, re.findall(r"[\w./-]+", self._line)):
             return True
-        if name.endswith(".py") and before.shows_reads and not os.environ.get("PYTHONPYCACHEPREFIX"):
+        is_compiled_elsewhere = name.endswith(".py") and os.environ.get("PYTHONPYCACHEPREFIX")
+        if before.shows_reads and _READ_EACH_TIME.search(name) and not is_compiled_elsewhere:
             return False
         # A build does not read code that it has compiled before.
         if _CODE.search(name):
@@ -154,11 +172,3 @@ def _last_read(path: str) -> int | None:
     with contextlib.suppress(OSError):
         return os.lstat(path).st_atime_ns
     return None
-
-
-def _mark_unread(path: str) -> int | None:
-    """Gives the new access time. Most file systems note a read only if the last one was before the last write."""
-    written = os.lstat(path).st_mtime_ns
-    with contextlib.suppress(OSError):
-        os.utime(path, ns=(written - 2 * 10**9, written), follow_symlinks=False)
-    return _last_read(path)

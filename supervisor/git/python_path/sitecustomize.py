@@ -11,6 +11,8 @@ import sys
 VARIABLE = "SUP_WORKTREE_CODE"
 # This has the user's PYTHONDONTWRITEBYTECODE and PYTHONPYCACHEPREFIX, a line each, where `stray_imports` has set those.
 CACHE_VARIABLE = "SUP_WORKTREE_CACHE"
+# This folder of a worktree is that prefix. A check that tidies up would delete a `__pycache__`.
+CACHE_FOLDER = ".sup-pycache"
 _STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__))
 
 
@@ -103,7 +105,7 @@ def _arrange(path: str, common: str) -> None:
 
 
 def _restore_cache(writes_none: str, prefix: str) -> None:
-    if os.environ.get("PYTHONPYCACHEPREFIX", "").endswith("/__pycache__/sup"):
+    if os.environ.get("PYTHONPYCACHEPREFIX", "").endswith("/" + CACHE_FOLDER):
         sys.pycache_prefix = prefix or None
     sys.dont_write_bytecode = sys.dont_write_bytecode or writes_none not in ("", "0")
 

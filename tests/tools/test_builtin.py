@@ -55,12 +55,14 @@ def test_it_is_the_default_and_its_commands_and_sub_agents_are_rows(sup, model):
 def test_its_key_reaches_its_sub_agents_and_neither_its_commands_nor_its_check(sup, model, start, setting):
     sup.config.write_text(f"[agents.builtin]\n{setting}")
     show = 'echo "key=$OPENAI_API_KEY."'
-    line = f"{show}; sup run -f --agent builtin hello"
+    again = "sup restart --update-env task_3 && sup wait task_3 && echo restarted well"
+    line = f"{show}; sup run -f --agent builtin hello; {again}"
     prompt = replies(calls(call("Bash", command=line)), says("Done."))
     agent = start(prompt, {"OPENAI_API_KEY": "nougat"}, permissions="allow", check=show)
     assert sup.client.wait(agent, DEADLINE).status == "completed"
     command, check = (sup.client.output(task).stdout for task in ("task_2", "task_4"))
     assert "heard: hello" in command
+    assert "restarted well" in command
     assert command.splitlines()[0] == check.strip() == ("key=nougat." if setting else "key=.")
     assert {request["key"] for request in model.requests} == {"Bearer nougat"}
 

@@ -19,7 +19,7 @@ from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.caller_input import check_needs_no_input
 from sup.supervisor.daemon.handlers.gpus import check_gpus_still_allowed
 from sup.supervisor.daemon.handlers.routing import ask, by_host, far_ids, handles, no_longer_there
-from sup.supervisor.daemon.handlers.submit import until_started, with_place
+from sup.supervisor.daemon.handlers.submit import until_started, with_place, with_secrets_placed
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.attempts import current_spec
 from sup.supervisor.daemon.model.row import Row
@@ -247,6 +247,8 @@ def _variables(call: Call, row: Row, environment: dict[str, str]) -> dict[str, s
     spec, variables = row.spec, with_place(check_environment(environment), row.spec)
     if spec.host:
         return environment
+    if call.agent:
+        variables = with_secrets_placed(call, call.agent, spec, variables)
     if spec.agent and (definition := call.settings.definitions.get(spec.agent.name or "")):
         variables |= variables_of(definition, spec.agent.model)
     return variables | spec.env

@@ -180,7 +180,7 @@ def complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
         environment |= variables_for(call.agent.state.gpus) if call.agent.state.gpus else {}
         spec = replace(spec.with_surroundings_of(call.agent.spec), host_setup=call.agent.spec.host_setup)
     if call.agent:
-        environment = _with_secrets_placed(call, call.agent, spec, environment)
+        environment = with_secrets_placed(call, call.agent, spec, environment)
     if spec.host:
         return _complete_for_host(call, spec, environment)
     if spec.is_for_slurm:
@@ -202,9 +202,7 @@ def complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
     return replace(spec, after=after, batch=None), check_environment(environment) | spec.env
 
 
-def _with_secrets_placed(
-    call: Call, agent: Row, spec: JobSpec, environment: dict[str, str]
-) -> dict[str, str]:
+def with_secrets_placed(call: Call, agent: Row, spec: JobSpec, environment: dict[str, str]) -> dict[str, str]:
     """Keeps an agent's key from its commands, and gives it to a sub-agent, also one that such a command starts."""
     if not (names := secret_variables(agent.spec.agent, agent.origin.config)):
         return environment

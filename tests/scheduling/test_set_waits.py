@@ -223,6 +223,20 @@ def test_a_loop_of_waits_for_any_in_a_task_gets_each_end_once_and_leaves_them_to
 
 
 @pytest.mark.slow
+def test_a_loop_of_waits_for_any_misses_no_end_after_a_clean_and_a_new_supervisor(ci):
+    old = [unreported(ci, group="ci").id for _ in range(3)]
+    loop = "for turn in 1 2 3; do sup wait --any -g ci 2>/dev/null; done"
+    watcher = ci.client.run(f"{loop}; echo first; {GATED}; {loop}; true")
+    ci.printed(watcher, "first")
+    ci.cli("clean", "-g", "ci")
+    ci.kill_supervisor()
+    new = [unreported(ci, group="ci").id for _ in range(3)]
+    (ci.work / "go").touch()
+    ci.client.wait(watcher, DEADLINE)
+    assert ci.client.output(watcher).stdout.split() == [*old, "first", *new]
+
+
+@pytest.mark.slow
 def test_a_failure_that_an_agent_has_waited_for_and_read_is_still_news_to_the_user(ci, agents):
     failed = unreported(ci, "exit 3", group="ci")
     line = f"sup wait --any {failed.id}; sup run -f --pty sup show {failed.id} | grep -q failed && echo read"

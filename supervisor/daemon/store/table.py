@@ -27,6 +27,7 @@ from sup.supervisor.daemon.store.side_tables import (
     KeptWorktrees,
     RemovedSteps,
     Replays,
+    ReplayStep,
     Results,
     StoredGroups,
     StoredHosts,
@@ -90,7 +91,10 @@ class Table:
         self._must_erase = True
         self._late_sync = Timer(loop, database.sync)
         self._retry = Timer(loop, self.commit)
-        self._last_end_order: int = database.read("SELECT coalesce(max(end_order), 0) FROM tasks")[0][0]
+        latest = database.read("SELECT coalesce(max(end_order), 0) FROM tasks")[0][0]
+        # A wait remembers ends whose tasks were removed or restarted since, and would take a new end for one of those.
+        given = self.replays.all_of(ReplayStep.GIVEN_ENDS).values()
+        self._last_end_order: int = max([latest, *(order or 0 for ends in given for order in ends)])
         stored = self.select("active ORDER BY number")
         self.active: dict[int, Row] = {row.number: row for row in stored if row.is_active}
         # A damaged row reads as ended, and its columns must say the same.

@@ -5,8 +5,8 @@ import re
 
 _NOT_CODE = re.compile(
     r"""
-    \\. | (?<!\S)\#[^\n]*
-    | (?<!<)<<-?[ \t]*['"\\]?(?P<end>\w+)['"]?(?P<rest>[^\n]*)\n.*?^\t*(?P=end)$
+    \\. | (?<!\S)\#[^\n]* | \(\([^\n]{0,200}?\)\)
+    | (?<!<)<<-?[ \t]*['"\\]?(?P<end>\w+)['"]?(?P<rest>[^\n]*)\n.*?(?:^\t*(?P=end)$|\Z)
     | (?P<runner>(?:\btrap|\beval|sh[ ]-\w*c)[ ]+)?
       (?P<quoted> '[^']*' | "(?: \\. | \$\([^()]*\) | (?!\$\([^()]*\))[^"\\] )*" )
     """,
@@ -16,7 +16,7 @@ _SUBSTITUTION = re.compile(r"(?<!\\)(\$\(|`)[^)`]*\bsbatch\b.*", re.DOTALL)
 # A script that submits itself when it is run by hand never does so as a job.
 _HAS_NO_JOB = r"\[\[? +-z +\$\{?SLURM_JOB_?ID(?::?-)?\}? +\]\]?"
 _OUTSIDE_A_JOB = re.compile(
-    rf"\bif +{_HAS_NO_JOB}\s*;?\s*then\b(?s:.*?)\b(?=else\b|elif\b|fi\b)|{_HAS_NO_JOB} *&&[^;|\n]*"
+    rf"\bif +{_HAS_NO_JOB}\s*;?\s*then\b(?s:.*?)(?=\b(?:else|elif|fi)\b|\Z)|{_HAS_NO_JOB} *&&[^;|\n]*"
 )
 _CALL = re.compile(
     r"""

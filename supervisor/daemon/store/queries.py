@@ -312,7 +312,9 @@ def named_in(table: Table, name: str, directory: str, or_below: bool) -> Row | N
         if or_below
         else "?2 IN (cwd, submitted_from)"
     )
-    condition = f"name = ?1 AND NOT replaced AND {place} ORDER BY number DESC LIMIT 1"
+    # Left to itself, SQLite would also read every replaced task of the name.
+    rows = f"tasks INDEXED BY tasks_by_latest_name WHERE name = ?1 AND NOT replaced AND {place}"
+    condition = f"number = (SELECT max(number) FROM {rows})"
     return next(iter(table.select(condition, visible(name), visible(directory))), None)
 
 

@@ -123,6 +123,8 @@ def test_only_variables_that_do_not_describe_the_terminal_count_as_changed():
     new = {"PATH": "/a:/a:/b", "TMUX_PANE": "%1", "SSH_TTY": "x", "TERMS_URL": "b", "SSH_HOST": "b"}
     assert changed_variables(old, new) == ["GONE", "SSH_HOST", "TERMS_URL"]
     assert changed_variables({"PATH": "/a:/b"}, {"PATH": "/b:/a"}) == ["PATH"]
+    added = ["_", "_P9K_TTY", "INIT_CWD", "npm_lifecycle_event", "_APP_ENV", "_JAVA_OPTIONS"]
+    assert changed_variables({}, dict.fromkeys(added, "x")) == ["_APP_ENV", "_JAVA_OPTIONS"]
 
 
 def test_replace_leaves_the_same_job_alone_in_another_terminal_but_not_with_another_variable(shop):

@@ -31,9 +31,12 @@ def stopped_supervisor(sup):
 
 
 @pytest.fixture
-def impatient(monkeypatch):
-    monkeypatch.setattr("sup.supervisor.client.connection._PING_INTERVAL", 0.5)
-    monkeypatch.setattr("sup.supervisor.client.link._LEAST_TIME_BETWEEN_PINGS", 0)
+def impatient(sup):
+    """Ends before the home is cleaned up, which may take a busy machine longer."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("sup.supervisor.client.connection._PING_INTERVAL", 0.5)
+        patch.setattr("sup.supervisor.client.link._LEAST_TIME_BETWEEN_PINGS", 0)
+        yield
 
 
 BUSY = """

@@ -194,5 +194,6 @@ def test_a_run_is_one_request_and_a_ping_asks_for_no_status(sup, monkeypatch):
     monkeypatch.setenv("SUP_HOME", str(sup.home))
     run_without_options(["sleep", "900"])
     monkeypatch.setattr("sup.supervisor.client.connection._PING_INTERVAL", 0.01)
+    monkeypatch.setattr("sup.supervisor.client.connection._SILENT_INTERVALS", 100 * DEADLINE)
     assert refusal(sup.client.wait, "task_1", 0.3).code == "timeout"
     assert set(frames) == {"submit", "wait", "ping"}

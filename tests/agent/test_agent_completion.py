@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 
+import pytest
 from agents import script, update
 from harness import DEADLINE, until
 
@@ -75,6 +76,7 @@ def test_a_reported_background_command_and_the_work_after_it_come_before_the_che
     assert (endless.status, endless.detail) == ("completed", "its background command was cut off: make all")
 
 
+@pytest.mark.slow
 def test_an_error_in_the_work_after_a_background_command_is_an_error_of_the_agent(sup, agents):
     def result(error):
         origin = {"kind": "task-notification"}
@@ -140,6 +142,7 @@ def test_the_row_names_a_command_that_was_cut_off_and_no_helper_or_leftover(sup,
     ]
 
 
+@pytest.mark.slow
 def test_being_idle_uses_no_time_and_loses_nothing_in_a_shutdown(sup, agents):
     idle, limited = agents.start(), agents.start(time_limit=3)
     assert agents.rest(limited).activity == "idle"

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from agents import script, update
 from harness import until
 
@@ -77,6 +78,7 @@ def test_tokens_add_up_and_updates_outside_a_turn_are_shown(sup, agents):
     assert "an echo" not in agents.transcript(task).splitlines()
 
 
+@pytest.mark.slow
 def test_work_between_turns_is_busy_until_it_goes_quiet_and_delays_no_prompt(sup, agents):
     def notified():
         return [event["type"] for event in sup.client.events(0, follow=False) if event.get("notification")]

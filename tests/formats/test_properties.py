@@ -152,6 +152,7 @@ def read_on(log, cursor, limit=None):
 
 
 @given(st.lists(CHARACTERS, min_size=1, max_size=30), CUTS, st.integers(1, 90), st.integers(1, 9))
+@pytest.mark.slow
 def test_under_the_cap_a_cursor_garbles_characters_only_at_a_gap(texts, sizes, limit, every):
     with Log(1024) as log:
         outputs = [read_on(log, None)]

@@ -90,6 +90,7 @@ def test_a_row_that_was_stored_but_not_yet_launched_is_started(sup):
     assert (sup.work / "count").read_text() == "ran\n"
 
 
+@pytest.mark.slow
 def test_a_restart_that_was_already_on_its_way_does_not_undo_a_daemon_stop(sup):
     # Holds back the supervisor that the fork server starts, which alone has this path.
     hooks = sup.work / "hooks"

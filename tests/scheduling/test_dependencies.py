@@ -122,6 +122,7 @@ def test_agents_wait_for_tasks_and_tasks_for_agents(sup, agents):
     assert sup.printed(check, "\n") == "plan\n"
 
 
+@pytest.mark.slow
 def test_rerun_makes_a_new_task_with_the_first_ones_surroundings(sup):
     sup.client.group("gpu", parallel=1)
     (sup.work / "sub").mkdir()
@@ -144,6 +145,7 @@ def test_rerun_of_a_live_task_leaves_it_its_name(sup):
     assert (second.status, second.name, sup.client.get("web").id) == ("running", None, first.id)
 
 
+@pytest.mark.slow
 def test_rerun_gives_an_agent_its_prompt_in_a_new_conversation(sup, agents):
     first = agents.finish("recall", permissions="edits")
     second = sup.client.wait(sup.client.rerun(first), DEADLINE)

@@ -130,6 +130,7 @@ def test_a_gpu_that_has_been_ruled_out_is_not_used_again(sup, gpus):
     assert (first.gpus, sup.client.rerun(first).gpus) == (["0"], ["1"])
 
 
+@pytest.mark.slow
 def test_a_task_for_which_the_settings_leave_too_few_says_so_and_so_does_a_wait(sup, gpus):
     sup.client.group("slow", parallel=1, paused=True)
     task = sup.client.run("true", gpus=2, group="slow")

@@ -97,6 +97,7 @@ def after_tab(sup, shell, env, lines):
         ("fish", ".config/fish/config.fish", "# mine"),
     ],
 )
+@pytest.mark.slow
 def test_the_first_tab_works_after_an_install_that_changes_nothing_else(sup, shell, startup_file, content):
     home, env = in_home(sup, shell)
     (startup := home / startup_file).parent.mkdir(parents=True, exist_ok=True)

@@ -25,6 +25,7 @@ def test_a_fault_does_not_pass_for_the_tasks_exit_code(sup, tmp_path, command, m
     ("words", "code"),
     [("run -f echo hi", 125), ("rerun -f 1", 125), ("run -f --each lines echo", 125), ("run echo -f", 1)],
 )
+@pytest.mark.slow
 def test_output_that_cannot_be_written_does_not_pass_for_the_tasks_exit_code(sup, words, code):
     finished(sup, "echo hi")
     (sup.work / "lines").write_text("one\n")

@@ -150,6 +150,7 @@ def test_short_commands_are_served_and_say_the_same(served):
     assert served.was_served()
 
 
+@pytest.mark.slow
 def test_a_command_that_needs_its_caller_runs_there_once(served):
     served.shell("git init -q && git -c user.name=a -c user.email=a@b commit -q --allow-empty -m a")
     for line, printed in {

@@ -24,6 +24,7 @@ def test_neither_the_environment_nor_gits_settings_open_one(sup, monkeypatch):
 
 
 @pytest.mark.skipif(not shutil.which("vim"), reason="needs vim")
+@pytest.mark.slow
 def test_vim_called_by_name_makes_scripted_edits_and_otherwise_gives_up(sup):
     with ToolClient.of_user(sup) as tools:
         command = r"printf 'ihi\033:wq\n' | vim -i NONE notes && vim -i NONE notes"

@@ -84,6 +84,7 @@ def test_busy_agents_spin_under_running(agents, open_ui):
         ui.lists(name, "Running", SPINNER.replace(ui.row(name)[1], ""))
 
 
+@pytest.mark.slow
 def test_a_check_stays_until_the_tab_is_opened(sup, agents, other, open_ui):
     ui = open_ui(other)
     task = agents.start("say finished", name="quiet")
@@ -198,6 +199,7 @@ def test_a_turn_that_ends_during_a_switch_is_shown_once(sup, agents, other, open
         assert [ui.conversation().count(line) for line in (f"end{turn}", "─ done")] == [1, turn + 1]
 
 
+@pytest.mark.slow
 def test_only_a_task_out_of_view_notifies_that_it_is_done(sup, agents, other, open_ui):
     task = agents.start("wait first", name="helper", keep=True)
     ui = open_ui(task, other)

@@ -31,6 +31,7 @@ def style_of(ui, text, part):
     return next(segment.style for strip in ui.strips(part) for segment in strip if text in segment.text)
 
 
+@pytest.mark.slow
 def test_an_agents_tab_has_markdown_todos_and_a_tool_log(agents, open_ui):
     task = agents.start(
         script(

@@ -93,6 +93,7 @@ def test_queued_prompts_come_back_to_the_input(sup, agents, open_ui):
     ui.shows_line("2")
 
 
+@pytest.mark.slow
 def test_name_mode_and_model_change_and_the_status_line_follows(sup, agents, open_ui):
     agents.define(
         "rich", "--modes", "careful", "auto", "--models", "small", "large", "--efforts", "low", "high"

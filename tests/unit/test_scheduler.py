@@ -1,5 +1,6 @@
 """The queue's hard cases, with no process and with a clock that the test moves."""
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from model_rows import FAILURE, NOW, SUCCESS, Queue, agent, agent_report, report
@@ -330,6 +331,7 @@ def test_a_batch_after_another_costs_the_sum_of_their_sizes_and_not_the_product(
 
 
 @given(st.permutations(range(9)), st.integers(0, 9), st.integers(0, 9))
+@pytest.mark.slow
 def test_a_long_list_of_dependencies_holds_until_the_last_or_a_failure(order, failing, crash):
     queue = Queue()
     early = [queue.submit() for _ in order]

@@ -344,6 +344,7 @@ def test_a_queued_batch_still_gets_its_worktrees(sup, old):
 
 
 @each_release
+@pytest.mark.slow
 def test_a_program_of_the_release_is_told_to_upgrade_and_can_stop_the_supervisor(sup, old):
     pid = sup.supervisor_pid()
     assert "upgrade the sup that it uses" in sup.cli("run", "true", env=old.environment, code=None).stderr

@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
 from harness import SUPPORT, until
 from worker_driver import stdout_of
 
@@ -119,6 +120,7 @@ def test_a_new_directory_at_the_same_path_is_never_written_to(driver):
     assert TaskFiles(str(moved), 1).read_record().ending == ending
 
 
+@pytest.mark.slow
 def test_limits_may_be_unlimited_or_unknown_to_this_python(driver):
     hard = resource.getrlimit(resource.RLIMIT_CORE)[1]
     limits = {"RLIMIT_CORE": UNLIMITED, "RLIMIT_FUTURE": 1, "RUSAGE_SELF": 1, "RLIMIT_NOFILE": 99}

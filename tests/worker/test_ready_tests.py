@@ -137,6 +137,7 @@ def test_the_exit_record_tells_of_a_text_that_came_just_before_the_exit(sup, lin
     assert TaskFiles(str(task_file(sup, task, "")), 1).read_record().is_ready
 
 
+@pytest.mark.slow
 def test_the_tries_leave_nothing_in_the_worker(driver):
     driver.send(driver.order(["sh", "-c", GATED], ready_cmd=["sh", "-c", once_started("true")]))
     driver.receive(StateChanged, lambda message: message.report.is_ready)

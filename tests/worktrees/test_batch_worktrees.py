@@ -127,6 +127,7 @@ def test_tonights_jobs_do_not_land_on_last_nights_work(sup, repository):
     )
 
 
+@pytest.mark.slow
 def test_a_second_night_is_not_held_up_by_the_first_and_repeats_none_of_it(sup, repository, agents):
     def night(name, job, code=0):
         options = [

@@ -74,6 +74,7 @@ def test_a_dropped_commit_does_not_come_back(how, squash):
 
 
 @pytest.mark.parametrize("how", ["merge", "squash", "by hand", "moved to a branch"])
+@pytest.mark.slow
 def test_the_tasks_commits_are_work_again_once_the_base_has_dropped_them(how):
     first = shell("git rev-parse main")
     if how == "moved to a branch":
@@ -91,6 +92,7 @@ def test_the_tasks_commits_are_work_again_once_the_base_has_dropped_them(how):
 
 
 @pytest.mark.parametrize("squash", [False, True])
+@pytest.mark.slow
 def test_what_the_user_has_amended_out_of_merged_work_stays_out(squash):
     commit("echo 1 | tee mine secret", tree := new_worktree("work"))
     merge(tree, squash)
@@ -126,6 +128,7 @@ def test_a_base_that_is_gone_gives_way_to_the_callers_branch():
 
 
 @pytest.mark.parametrize("is_diverged", [False, True])
+@pytest.mark.slow
 def test_commits_of_the_upstream_are_no_part_of_a_diff_or_a_squash(remote, is_diverged):
     publish(remote, "echo 1 > theirs")
     if is_diverged:
@@ -250,6 +253,7 @@ def test_caches_and_unchanged_files_of_a_setup_are_no_work_and_keep_nothing():
         "git update-index --assume-unchanged src/code",
     ],
 )
+@pytest.mark.slow
 def test_an_edit_that_git_overlooks_is_work(hiding):
     if not (is_flagged := "update-index" in hiding):
         shell(hiding)
@@ -348,6 +352,7 @@ def test_a_push_that_needs_a_password_fails_with_the_remedy(remote, monkeypatch)
 
 
 @pytest.mark.parametrize("setting", ["url", "pushurl"])
+@pytest.mark.slow
 def test_a_push_follows_a_relative_remote_from_the_main_checkout(remote, setting):
     shell(f"mv ../origin ../a=b; git config remote.origin.{setting} ../a=b")
     commit("echo 1 > mine", tree := new_worktree("work"))

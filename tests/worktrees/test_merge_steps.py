@@ -190,6 +190,7 @@ def test_work_that_is_done_during_the_check_stops_the_merge_and_stays(diverged):
 
 
 @pytest.mark.parametrize("squash", [False, True])
+@pytest.mark.slow
 def test_a_base_that_moves_meanwhile_is_brought_in_and_checked_again(diverged, repository, squash):
     move = f"cd {repository}; test -e late || {{ echo 1 > late; git add late; git commit -qm late; }}"
     others = merge(diverged, squash, check=move)
@@ -231,6 +232,7 @@ def test_a_main_checkout_with_a_separate_git_directory_is_found(repository):
         (f"{BLOCK} >> file", True, "commit them yourself:\n  file"),
     ],
 )
+@pytest.mark.slow
 def test_unfinished_business_refuses_the_merge(diverged, line, in_worktree, cause):
     shell(line, diverged if in_worktree else ".")
     assert cause in refused(diverged)
@@ -245,6 +247,7 @@ def test_unfinished_business_refuses_the_merge(diverged, line, in_worktree, caus
         ("pre-commit", True, True),
     ],
 )
+@pytest.mark.slow
 def test_a_failing_hook_changes_nothing(diverged, name, is_committed, squash):
     if not is_committed:
         shell("echo 1 | tee staged new; git add staged; echo 2 > staged", diverged)
@@ -311,6 +314,7 @@ def test_a_squash_is_one_commit_and_the_branch_can_be_merged_again(diverged):
 
 
 @pytest.mark.parametrize("squash", [False, True])
+@pytest.mark.slow
 def test_a_detached_worktree_is_merged_where_it_stands(diverged, squash):
     shell("git switch -q --detach", diverged)
     commit("echo 1 > detached", diverged)
@@ -446,6 +450,7 @@ def merge_until_signalled(tree, **options):
 
 
 @pytest.mark.parametrize("size", [0, 4096, 5000])
+@pytest.mark.slow
 def test_a_file_that_git_had_half_written_is_mended_and_the_users_later_edits_stay(tree, size):
     commit("seq 9 | tee shortened edited")
     shell("git merge -q main; seq 5000 | tee file new shortened edited z", tree)

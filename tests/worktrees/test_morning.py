@@ -51,6 +51,7 @@ def test_an_agent_that_has_changed_nothing_is_not_announced_as_work_that_is_done
     ]
 
 
+@pytest.mark.slow
 def test_the_table_lists_all_needs_first_and_folds_what_has_passed(sup, agents, repository):
     work = script(("run", "seq 3 > new"), "tool read x", COST, ("say", "All \x1b[2J done."))
     done = agents.start(work, worktree="done", check="true")

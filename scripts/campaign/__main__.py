@@ -29,7 +29,7 @@ def _arguments() -> argparse.Namespace:
         ("--faults", 100, "how many to inject"),
         ("--far", 25, "the percentage of shell jobs that go to another host; with 0 there is none"),
         ("--seed", 1, "fixes the work and the order of the faults"),
-        ("--patience", 60, "seconds without progress that count as a hang"),
+        ("--patience", 60, "seconds without progress or a new fault that count as a hang"),
     )
     add = parser.add_argument
     for flag, default, what in numbers:

@@ -107,7 +107,8 @@ class Conductor:
                 last_fault = time.monotonic()
             elif time.monotonic() >= last_fault + pending[0][1] and self._inject(pending[0][2]):
                 pending.popleft()
-                last_fault = time.monotonic()
+                # Each cut of the link may cost a pause of 30 s, so two in a row are no hang of sup's.
+                self._progress_at = last_fault = time.monotonic()
                 continue
             elif time.monotonic() > last_fault + self._patience:
                 raise Hang(f"nothing was there for the fault `{pending[0][2]}`")

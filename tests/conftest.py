@@ -103,7 +103,7 @@ def sup(request, monkeypatch, interpreters, is_served):
         shutil.rmtree(root, ignore_errors=True)
 
 
-@pytest.fixture(params=["linux", "portable"])
+@pytest.fixture(params=["linux", pytest.param("portable", marks=pytest.mark.slow)])
 def either_sup(request, sup, monkeypatch):
     """With subreapers and pidfds, and without."""
     monkeypatch.setenv("SUP_PORTABLE", "1" if request.param == "portable" else "")

@@ -79,6 +79,7 @@ def test_an_agent_that_stops_reading_is_still_killed(sup, agents):
     assert ended.status == "killed" and not is_alive(ended.pid)
 
 
+@pytest.mark.slow
 def test_an_agent_that_ignores_the_end_of_its_input_still_completes(sup, agents):
     task = agents.finish("say done", agents.define("clingy", "--ignore-eof"))
     assert (task.status, task.leftovers, task.signal) == ("completed", 0, None)

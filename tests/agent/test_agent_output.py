@@ -7,6 +7,7 @@ from agents import script, update
 from harness import until
 
 
+@pytest.mark.slow
 def test_the_transcript_is_rendered_followed_and_summed_up(sup, agents):
     prompt = script(
         "think secretly",

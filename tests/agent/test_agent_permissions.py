@@ -1,5 +1,6 @@
 """Permission requests, and who or what answers them."""
 
+import pytest
 from harness import until
 from probes import refusal
 
@@ -66,6 +67,7 @@ def test_always_does_not_cover_a_request_whose_kind_is_yet_to_come(sup, agents):
     assert [event["summary"] for event in announced] == ["asks: Run: lookup", "asks: rm -r build"]
 
 
+@pytest.mark.slow
 def test_an_exact_rule_is_listed_outlives_a_resume_and_is_revoked(sup, agents):
     task = agents.start("ask 'make test' ; ask 'make test' ; ask 'make deploy'", keep=True)
     agents.rest(task)

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from agents import script
 from probes import refusal
 
@@ -18,6 +19,7 @@ def offered(agents, task):
     return ["elicitation" in params["clientCapabilities"] for params in agents.received(task, "initialize")]
 
 
+@pytest.mark.slow
 def test_a_question_waits_for_a_person_through_a_crash_whatever_the_permissions(sup, agents):
     task = agents.start(permissions="edits")
     asking = agents.tell(task, ("question", "Which \x1b[31mone?", json.dumps(FORM)))

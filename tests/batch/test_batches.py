@@ -180,6 +180,7 @@ def test_a_follower_lends_its_slot(sup):
     assert (task.status, sup.client.output(task).stdout) == ("completed", "a\nb\n")
 
 
+@pytest.mark.slow
 def test_a_batch_of_agents_still_asks(sup, agents):
     (sup.work / "lines").write_text("say hello\nask pytest\n")
     follower = sup.spawn("run", "--each", "lines", "-j", "2", "-f", "--agent", "scripted")

@@ -154,6 +154,7 @@ PATHS = [
 
 
 @pytest.mark.skipif(not shutil.which("parallel"), reason="needs GNU parallel")
+@pytest.mark.slow
 def test_columns_and_parts_are_those_of_gnu_parallel(tmp_path):
     words = ["echo", "{1}|{1.}|{1/}|{1//}|{1/.}|{-1}|{2/.}|{#}"]
     lines = [f"{path}\tb/c.d" for path in PATHS]
@@ -224,6 +225,7 @@ def test_lines_keep_their_numbers_and_their_spaces():
     assert refusal(numbered, range(10**12)).code == "limit"
 
 
+@pytest.mark.slow
 def test_what_would_grow_too_large_is_refused_without_being_filled_in():
     template = template_of(["echo", "{}" * 100_000], {}, Source(["a"]))
     assert "limit is 32 MiB" in refusal(template.check_size, [BatchLine(1, "x" * 500)] * 20_000).message

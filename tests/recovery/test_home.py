@@ -87,6 +87,7 @@ def test_commands_that_race_to_start_a_supervisor_share_one(sup):
     assert os.path.samestat(socket, os.stat(Home(sup.home).socket))
 
 
+@pytest.mark.slow
 def test_a_home_in_use_in_another_pid_namespace_is_refused_by_name(sup):
     require(*NEW_PID_NAMESPACE, "true")
     task = sup.client.run(["sleep", "900"])
@@ -109,6 +110,7 @@ def test_a_home_whose_pid_namespace_has_gone_can_be_used_again(sup):
 
 
 @needs_linux
+@pytest.mark.slow
 def test_a_later_pid_namespace_with_the_same_number_is_another_boot(sup):
     sup.client.group("slow", parallel=1, paused=True)
     task = sup.client.run("true", group="slow")

@@ -142,6 +142,7 @@ def test_a_copy_of_a_home_signals_nothing_and_starts_nothing(sup, second):
 
 
 @pytest.mark.parametrize("has_supervisor", [True, False])
+@pytest.mark.slow
 def test_a_moved_home_holds_its_queue_and_otherwise_works(sup, second, has_supervisor):
     sup.cli("group", "one", "--parallel", "1")
     running = sup.client.run(["cat"], stdin=True, group="one")

@@ -206,6 +206,7 @@ def test_the_units_commands_replace_a_supervisor_and_leave_its_tasks_alone(sup):
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
+@pytest.mark.slow
 def test_systemd_accepts_the_unit_with_odd_paths(sup):
     odd = sup.work / "a b%né$x"
     odd.mkdir()

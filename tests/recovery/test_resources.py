@@ -144,6 +144,7 @@ def test_too_many_clients_get_a_refusal_and_waits_leave_room_for_a_kill(sup):
     assert (sup.supervisor_pid(), len(alive(other.pid for other in others))) == (supervisor, 3)
 
 
+@pytest.mark.slow
 def test_a_low_soft_limit_on_descriptors_does_not_limit_the_supervisor(sup):
     start_limited(sup, "ulimit -Sn 32")
     tasks = [sup.client.run(["sleep", "900"]) for _ in range(20)]

@@ -2,6 +2,7 @@
 
 import shutil
 
+import pytest
 from harness import DEADLINE, is_alive, until
 from probes import refusal, task_file
 
@@ -68,6 +69,7 @@ def test_queued_rows_whose_tasks_have_started_since_catch_up_and_the_rest_are_he
     assert (sup.work / "ran").read_text().split() == ["0", "1", "2", "3"]
 
 
+@pytest.mark.slow
 def test_tasks_that_have_restarted_since_are_adopted_or_finished(sup):
     script = "echo >> {0}; [ $(wc -l < {0}) -lt 4 ] && exit 1; {1}"
     running = sup.client.run(script.format("a", "exec sleep 900"), restart="on-failure")

@@ -118,6 +118,7 @@ def test_a_timeout_names_the_silence(sup):
     assert (error.code, error.may_take_effect) == ("timeout", False) and f"(pid {pid})" in error.message
 
 
+@pytest.mark.slow
 def test_the_window_tells_of_the_silence_and_goes_on(sup, impatient, open_ui):
     ui = open_ui()
     with stopped_supervisor(sup) as pid:

@@ -4,6 +4,7 @@ import os
 import signal
 
 import psutil
+import pytest
 from harness import DEADLINE, finished, is_alive, until
 from patched import patch_supervisor
 from probes import alive, is_stopped
@@ -73,6 +74,7 @@ def test_daemon_stop_ends_them_when_they_are_stopped(sup):
     until(lambda: not alive(pids))
 
 
+@pytest.mark.slow
 def test_a_stuck_fork_server_is_replaced(sup, monkeypatch):
     is_worker = "arguments[0].__name__ == 'become_worker'"
     check_replaced(sup, monkeypatch, "sup.worker.forkserver", "", "_fork", is_worker)

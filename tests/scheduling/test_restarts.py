@@ -80,6 +80,7 @@ def test_a_kill_that_comes_while_the_last_attempts_leftovers_are_ending_stands(s
     assert (task.status, task.attempt) == ("killed", 1) and not is_alive(leftover)
 
 
+@pytest.mark.slow
 def test_an_attempt_starts_only_when_the_last_ones_processes_are_gone(either_sup):
     sup = either_sup
     task, (first,) = start(sup, "child [ ignore-term setsid ready sleep ] sleep", restart="always", grace=0.7)
@@ -187,6 +188,7 @@ def test_a_prompt_sent_between_attempts_waits_for_the_next(sup, agents):
     assert agents.ask(task, "recall") == "1\n"
 
 
+@pytest.mark.slow
 def test_an_attempt_that_never_connected_does_not_double_the_prompt(sup, agents):
     line = 'echo >> count; test $(wc -l < count) != 2 && exec "$@"'
     agents.define("flaky", command=["sh", "-c", line, "sh", *agents.command])

@@ -32,6 +32,7 @@ def test_each_place_is_offered_what_can_stand_there(sup):
     assert offered(sup, "sup run --agent cl") == {"claude"}
 
 
+@pytest.mark.slow
 def test_tab_neither_starts_a_supervisor_nor_waits_for_a_frozen_one(sup):
     assert offered(sup, "sup kill ") == set()
     assert not sup.home.exists()

@@ -76,6 +76,7 @@ def test_input_that_was_read_from_a_pipe_that_stays_open_is_needed_again(either_
     assert refusal(sup.client.rerun, id).code == "unsupported"
 
 
+@pytest.mark.slow
 def test_a_silent_pipe_leaves_stdin_to_send(sup):
     client, id = follow(sup, "--stdin", "cat")
     sup.client.send(id, "sent", eof=True)
@@ -149,6 +150,7 @@ def test_a_task_waits_for_a_suspended_caller_and_can_be_killed_meanwhile(sup):
     assert finish(client) == ("a\n", 0)
 
 
+@pytest.mark.slow
 def test_a_running_task_keeps_its_input_when_the_caller_goes(sup):
     client, id = follow(sup, "cat", waiting="a\n")
     client.send_signal(signal.SIGINT)
@@ -168,6 +170,7 @@ def test_ctrl_c_on_a_pipeline_is_not_the_end_of_the_input(sup, options):
     assert sup.client.wait(id, DEADLINE).reason == "lost"
 
 
+@pytest.mark.slow
 def test_a_copy_whose_caller_is_killed_fails_before_the_command_sees_an_end(sup, monkeypatch):
     patch_supervisor(sup, monkeypatch, "from sup.worker import caller_input; caller_input._COPY_PATIENCE = 2")
     client, id = follow(sup, "--stdin", "cat; touch ended")
@@ -193,6 +196,7 @@ def test_a_task_that_may_get_input_is_not_restarted_on_an_empty_one(sup):
     assert (sup.client.get(id).status, sup.client.get(id).attempt) == ("running", 1)
 
 
+@pytest.mark.slow
 def test_a_home_with_a_long_path_takes_input(sup):
     deep = Sup(sup.home.parent / ("long" * 30), sup.work, sup.config)
     try:

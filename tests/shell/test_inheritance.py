@@ -114,6 +114,7 @@ def test_what_the_starter_gave_up_is_taken_back_or_else_named(sup):
     assert daemon_status(sup.connection) | {"live_tasks": 0} == before
 
 
+@pytest.mark.slow
 def test_a_link_in_the_directory_is_followed_anew_by_each_rerun_and_attempt(sup):
     for version in ("one", "two"):
         (sup.work / version).mkdir()
@@ -164,6 +165,7 @@ def test_a_starter_without_standard_descriptors_gets_a_working_supervisor(sup):
 
 
 @pytest.mark.parametrize("extra", [{}, {"PYTHONPATH": "."}], ids=["plain", "relative PYTHONPATH"])
+@pytest.mark.slow
 def test_the_supervisor_imports_nothing_from_the_callers_directory(sup, extra):
     # With the directory on the caller's own path, only a module that the client does not use.
     for module in ["sqlite3"] if extra else ["json", "sqlite3", "zmq", "sup"]:

@@ -33,6 +33,7 @@ def test_it_returns_on_a_line_that_comes_later_or_came_before_also_across_a_cras
     assert sup.client.wait_match(task, "port") == "on port 80"
 
 
+@pytest.mark.slow
 def test_a_prompt_matches_without_its_newline_in_a_task_that_was_queued(sup):
     gate = sup.client.run(["cat"], stdin=True)
     task = sup.client.run("printf 'name? '; cat", pty=True, after=gate)
@@ -56,6 +57,7 @@ def test_it_waits_through_a_restart(sup):
     assert sup.client.wait_match(task, "ready", DEADLINE) == "ready"
 
 
+@pytest.mark.slow
 def test_a_slow_pattern_delays_only_its_caller_who_still_times_out(sup):
     task = sup.client.run(f"echo {'a' * 60}b; cat", stdin=True)
     waiter = sup.spawn("wait", task.id, "--match", "(a+)+$", "--timeout", "0.1")

@@ -151,6 +151,7 @@ def test_an_interrupt_in_a_command_ends_the_turn_without_waiting_for_it(sup, mod
     assert len(sup.client.tasks()) == 2
 
 
+@pytest.mark.slow
 def test_it_retries_as_told_and_gives_up_with_the_cause(sup, model, start):
     task = start()
     sup.client.wait_idle(task, DEADLINE)

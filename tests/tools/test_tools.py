@@ -21,6 +21,7 @@ def tools(sup):
         yield client
 
 
+@pytest.mark.slow
 def test_the_official_client_is_served_with_the_handshake_and_without(sup):
     import mcp  # here, so that only one of the test processes spends a second on it
 

@@ -54,6 +54,7 @@ def test_no_tools_offers_no_server(sup, agents):
     assert agents.received(task, "session/new")[0]["mcpServers"] == []
 
 
+@pytest.mark.slow
 def test_sup_asks_for_an_agent_that_does_not(sup, agents):
     parent = agents.start("hang", keep=True)
     with ToolClient.of_agent(agents, parent) as tools:
@@ -179,6 +180,7 @@ def test_an_interrupt_ends_waits_and_foreground_commands_once_the_agent_has_its_
     assert agents.ask(parent, "recall") == f"{1 + with_prompt}\n"
 
 
+@pytest.mark.slow
 def test_under_allow_no_tool_runs_a_command_for_an_agent_with_a_shell_of_its_own(sup, agents):
     agents.configure(agents={"mine": {"command": agents.command}})
     parent = agents.start("hang", "mine", keep=True, permissions="allow")

@@ -23,6 +23,7 @@ def test_a_busy_agent_goes_on_after_a_switch_away(agents, other, open_ui):
     assert not agents.received(task, "session/cancel")
 
 
+@pytest.mark.slow
 def test_closing_the_viewed_agent_asks_and_then_stops_it(sup, agents, other, open_ui):
     task = agents.start("say here ; hang", name="busy")
     ui = open_ui(task, other)
@@ -52,6 +53,7 @@ def test_stop_ends_the_turn_and_cancels_its_pending_calls(sup, agents, open_ui):
     ui.shows_line("again")
 
 
+@pytest.mark.slow
 def test_text_calls_draft_and_scroll_position_outlast_a_switch(agents, other, open_ui):
     task = agents.start("tool read notes.txt ; stream 300 ; wait go ; stream 50 ; say end ; hang")
     ui = open_ui(task, other)
@@ -127,6 +129,7 @@ def test_deleting_a_running_agent_asks_and_then_stops_it(sup, agents, other, ope
     assert [(left.id, left.status) for left in sup.client.tasks()] == [(other.id, "running")]
 
 
+@pytest.mark.slow
 def test_hiding_resizing_and_quitting_stop_nothing_and_keep_tabs_and_drafts(sup, agents, other, open_ui):
     task, hidden = agents.start("say here ; hang", name="kept"), sup.client.run("sleep 900", name="hidden")
     ui = open_ui(task, other, hidden)
@@ -220,6 +223,7 @@ def test_only_a_task_out_of_view_notifies_that_it_is_done(sup, agents, other, op
     assert ui.bells == 2
 
 
+@pytest.mark.slow
 def test_a_permission_request_notifies_and_waits_in_its_own_tab(sup, agents, other, open_ui):
     ui = open_ui(other)
     task = agents.start("ask 'make deploy'", name="asker", keep=True)

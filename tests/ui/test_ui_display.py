@@ -112,6 +112,7 @@ def test_a_flood_is_skipped_and_scrolling_up_brings_it_back(sup, open_ui):
     assert ui.conversation() == [str(number) for number in range(12001)]
 
 
+@pytest.mark.slow
 def test_a_long_conversation_opens_at_its_end_and_all_of_it_can_be_read(agents, open_ui):
     chunk = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": "filler\n"}}
     message = json.dumps({"jsonrpc": "2.0", "method": "session/update", "params": {"update": chunk}})
@@ -128,6 +129,7 @@ def test_a_long_conversation_opens_at_its_end_and_all_of_it_can_be_read(agents, 
     assert said == [line for number in range(4) for line in (f"turn{number}", *["filler"] * 400)]
 
 
+@pytest.mark.slow
 def test_queues_restarts_and_memory_ends_show(sup, open_ui):
     sup.client.group("gpu", parallel=1)
     first = sup.client.run("sleep 900", name="train", group="gpu")
@@ -155,6 +157,7 @@ def test_queues_restarts_and_memory_ends_show(sup, open_ui):
     ui.sees("over its memory limit", "#notice")
 
 
+@pytest.mark.slow
 def test_a_long_queue_is_folded_and_buries_nothing(sup, open_ui):
     sup.client.group("gpu", parallel=1)
     running, first, *_ = (sup.client.run("sleep 900", group="gpu") for _ in range(101))

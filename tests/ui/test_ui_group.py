@@ -16,6 +16,7 @@ def log(ui):
     return [" ".join(line.split()) for line in ui.lines("#merged")]
 
 
+@pytest.mark.slow
 def test_a_group_has_rows_a_merged_log_and_keys(sup, open_ui):
     sup.client.group("sweep", parallel=2)
     options = {"group": "sweep", "stdin": True}

@@ -111,6 +111,7 @@ def test_the_new_tab_offers_the_installed_agents_when_the_default_cannot_start(s
     assert sup.client.get("last").agent == "scripted"
 
 
+@pytest.mark.slow
 def test_every_answer_to_a_permission_request(sup, agents, open_ui):
     ui = open_ui()
     ui.enter(
@@ -167,6 +168,7 @@ def test_a_mistake_is_explained_and_given_back(sup, other, open_ui):
     assert [task.status for task in sup.client.tasks()] == ["running"]
 
 
+@pytest.mark.slow
 def test_each_tab_has_its_own_input_and_history(sup, open_ui):
     left, right = (sup.client.run("sed -u 's/^/got /'", name=name, stdin=True) for name in ("left", "right"))
     ui = open_ui(left, right)
@@ -220,6 +222,7 @@ def test_text_for_a_task_that_is_deleted_meanwhile_reaches_no_other(sup, other, 
     ui.window.action_do("delete row", doomed.id)  # as from its row, before the sidebar is drawn anew
 
 
+@pytest.mark.slow
 def test_run_rerun_and_the_table(sup, other, open_ui):
     ui = open_ui()
     ui.enter("/run test -t 1 && echo on a terminal; sleep 900")

@@ -10,6 +10,7 @@ def numbers(start, stop):
     return "\n".join(map(str, range(start, stop)))
 
 
+@pytest.mark.slow
 def test_calls_are_lines_of_the_conversation_and_unfold_at_its_full_width(agents, other, open_ui):
     task = agents.start(
         script(

@@ -2,6 +2,8 @@
 
 from datetime import date
 
+import pytest
+
 from sup.protocol.task import Task, timestamp
 from sup.supervisor.ui.sidebar.panel import draw_bar
 from sup.supervisor.ui.sidebar.rows import fold_of, sidebar_rows, thin_out
@@ -39,6 +41,7 @@ def test_a_bar_is_full_only_at_the_end():
     assert bar(completed=2, killed=1).text == " ━━━━━━━━━━ "
 
 
+@pytest.mark.slow
 def test_a_batch_shows_its_progress_and_makes_one_notice(sup, open_ui):
     sup.client.group("sweep", parallel=2, paused=True)
     ui = open_ui()

@@ -21,6 +21,7 @@ from sup.protocol.why import detail_of
 BURN_CPU = [sys.executable, "-c", "import time\nwhile time.process_time() < 0.5: pass"]
 
 
+@pytest.mark.slow
 def test_a_second_attempt_in_one_process_gets_nothing_from_the_first(driver):
     assert (driver.first_state["cwd"], driver.first_state["attempts"]) == ("/", 0)
     first = driver.run(driver.order(BURN_CPU, umask=0o027, time_limit=600, memory=2**32, stdin=True))
@@ -60,6 +61,7 @@ def test_an_agent_and_a_stopped_task_leave_nothing_in_the_process(driver):
     assert detail_of(driver.ending().detail) == "killed by the test"
 
 
+@pytest.mark.slow
 def test_a_fault_of_any_kind_before_the_spawn_fails_the_start_with_its_cause(driver):
     def without_cwd(order):
         fields = wire.decode(wire.encode(order))

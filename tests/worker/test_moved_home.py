@@ -50,6 +50,7 @@ def test_a_worker_joins_the_moved_home_and_not_a_copy_at_the_old_path(driver, na
     assert stdout_of(order) == ""
 
 
+@pytest.mark.slow
 def test_a_worker_whose_home_is_deleted_never_joins_a_new_one(driver):
     running(driver)
     shutil.rmtree(driver.home.path)

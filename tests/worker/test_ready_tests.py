@@ -88,6 +88,7 @@ def test_a_kill_ends_the_try_that_comes_before_the_start(sup):
     starting.wait(DEADLINE)
 
 
+@pytest.mark.slow
 def test_a_try_that_hangs_is_ended_with_all_it_started_and_the_task_is_spared(sup):
     line = once_started(f"test -e pids || {{ {HANGS}; }}")
     task = sup.client.run("(setsid sleep 900 & echo $! > own); sleep 900", ready_cmd=line)

@@ -186,6 +186,7 @@ def test_a_base_that_has_had_no_work_yet_is_not_taken_for_merged():
     assert (lower / "mine").exists() and not Path("mine").exists() and holds_work(str(lower))
 
 
+@pytest.mark.slow
 def test_a_removal_changes_the_base_of_others_only_with_its_own_branch():
     shell("git branch release")
     commit("echo 1 > newer")
@@ -200,6 +201,7 @@ def test_a_removal_changes_the_base_of_others_only_with_its_own_branch():
     assert shell("git ls-files mine unwanted") == "mine"
 
 
+@pytest.mark.slow
 def test_a_branch_that_sup_did_not_make_is_announced_and_stays():
     commit("git switch -qc old; echo 1 > abandoned")
     commit("git switch -q main; echo 1 > newer")
@@ -223,6 +225,7 @@ def test_a_remote_branch_is_not_hidden_and_a_moved_project_is_repaired(remote, r
 # Files
 
 
+@pytest.mark.slow
 def test_caches_and_unchanged_files_of_a_setup_are_no_work_and_keep_nothing():
     commit("echo 'packages/' >> .gitignore")
     watch = Watch(Git(str(tree := new_worktree("work"))), Source.SETUP)
@@ -334,6 +337,7 @@ def test_what_is_not_the_tasks_is_not_pushed(remote):
     assert "main is a base" in refusal(push, tree).message
 
 
+@pytest.mark.slow
 def test_a_push_that_needs_a_password_fails_with_the_remedy(remote, monkeypatch):
     class Asking(BaseHTTPRequestHandler):
         def do_GET(self):

@@ -271,6 +271,7 @@ def test_only_a_commit_needs_a_user_name(tree, repository):
     assert Path("first").exists() and "git config --global user.name NAME" in refused(tree)
 
 
+@pytest.mark.slow
 def test_no_setting_makes_it_stash_squash_drop_a_side_or_hang(diverged, repository, monkeypatch):
     shell(
         "git config merge.ff only; git config merge.autostash true; git config pull.twohead ours;"
@@ -292,6 +293,7 @@ def test_no_setting_makes_it_stash_squash_drop_a_side_or_hang(diverged, reposito
             psutil.Process(pid).kill()
 
 
+@pytest.mark.slow
 def test_a_recorded_resolution_is_not_reused_and_a_signature_is_not_skipped(conflicting):
     shell("git config rerere.enabled true; git config rerere.autoUpdate true")
     shell("git merge main || :; echo both > file; git commit -qam x; git reset -q --hard HEAD~", conflicting)
@@ -374,6 +376,7 @@ def test_merges_take_turns(diverged):
 # The agent's help
 
 
+@pytest.mark.slow
 def test_the_agent_gets_the_markers_and_then_the_failure(conflicting):
     agent = [
         "grep -q '^<<<<<<<' file; git add file",
@@ -418,6 +421,7 @@ def test_a_conflict_without_markers_stands_until_the_agent_touches_the_file(tree
     assert Path("image").read_bytes() == b"a\0" and not Path("file").exists()
 
 
+@pytest.mark.slow
 def test_lines_like_markers_that_one_side_has_are_merged(tree):
     commit(f"echo ours > file; {BLOCK} > our-fixture", tree)
     shell("git mv our-fixture renamed; printf 'Title\\n=======\\n' > page.rst", tree)
@@ -479,6 +483,7 @@ def test_a_landing_that_the_user_has_taken_back_is_not_mended(tree):
     assert shell("git status --porcelain; cat new") == "A  new\n1"
 
 
+@pytest.mark.slow
 def test_after_a_check_that_was_killed_all_new_files_are_work(diverged):
     merge_until_signalled(diverged, check="echo 1 > unclear; kill -9 0")
     shell("echo later | tee mine notes", diverged)

@@ -138,6 +138,7 @@ def test_a_folder_that_cannot_be_read_is_never_deleted(repository, folder):
     shell(f"chmod 700 {folder}", path)
 
 
+@pytest.mark.slow
 def test_a_filled_submodule_keeps_the_worktree_only_with_work_of_its_own(repository):
     allowed = "git -c protocol.file.allow=always"
     shell(f"git clone -q . ../lib; {allowed} submodule -q add ../lib lib; git commit -qm lib")
@@ -197,6 +198,7 @@ def test_a_folder_that_lost_its_link_is_not_taken_for_the_repository_around_it(r
     ]
 
 
+@pytest.mark.slow
 def test_a_worktree_stays_until_its_last_task_is_removed(sup, repository):
     client = sup.client
     first, second = (client.wait(client.run("true", worktree="w"), DEADLINE) for _ in range(2))
@@ -243,6 +245,7 @@ def test_a_refused_start_leaves_no_worktree(sup, repository):
     assert not shell("git branch --list w") and not (repository / ".sup/worktrees/w").exists()
 
 
+@pytest.mark.slow
 def test_odd_names_work_or_are_refused_before_anything_is_made(repository):
     for name in ("", "-f", "../out", "/abs", "a b", "@", "@{-1}", "HEAD", ".git", "a\nb", "a\0b"):
         assert "a name that a branch can have" in refusal(name), name
